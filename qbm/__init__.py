@@ -1,0 +1,3 @@
+"""Boltzmann machines trained by annealing."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,20 @@
+"""The core types: graphs, batches of Ising problems, ensembles and estimates."""
+
+from qbm.ising.ensemble import Ensemble, Independent, Moments, Samples, WorldLines
+from qbm.ising.estimate import Estimate
+from qbm.ising.graph import Array, Graph, LayeredGraph, SparseGraph
+from qbm.ising.problem import Problem
+
+__all__ = [
+    "Array",
+    "Ensemble",
+    "Estimate",
+    "Graph",
+    "Independent",
+    "LayeredGraph",
+    "Moments",
+    "Problem",
+    "Samples",
+    "SparseGraph",
+    "WorldLines",
+]

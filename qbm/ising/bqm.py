@@ -1,0 +1,95 @@
+"""Conversion between problems and dimod's models and sample sets."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import dimod
+import numpy as np
+
+from qbm.ising.graph import Array, LayeredGraph, SparseGraph
+from qbm.ising.problem import Problem
+from qbm.support.errors import InputError, SamplerError, check_number, check_positive
+
+# Above this share of the possible edges, a matrix product beats walking neighbour lists.
+_DENSE_SHARE = 0.3
+
+
+def to_bqm(problem: Problem, labels: Sequence[Hashable] | None = None) -> dimod.BQM:
+    """The classical energy in spins. Rows lie side by side: spin i of row r is r n_spins + i."""
+    shifts = problem.n_spins * np.arange(problem.batch)
+    edges = (problem.graph.edges + shifts[:, None, None]).reshape(-1, 2)
+    couplings = np.repeat(problem.couplings, problem.batch // problem.n_groups, axis=0)
+    return dimod.BQM.from_numpy_vectors(
+        problem.fields.ravel(),
+        (edges[:, 0], edges[:, 1], couplings.ravel()),
+        problem.offset.sum(),
+        dimod.SPIN,
+        variable_order=labels,
+    )
+
+
+def from_bqm(
+    bqm: dimod.BQM, beta: float = 1.0, gamma: float = 0.0
+) -> tuple[Problem, list[Hashable]]:
+    """A batch of one with the same energies, and the label of each of its spins."""
+    check_positive("beta", beta)
+    check_number("gamma", gamma)
+    if not isinstance(bqm, dimod.BinaryQuadraticModel):
+        raise InputError(f"Expected a dimod.BinaryQuadraticModel, not {type(bqm).__name__}.")
+    labels = list(bqm.variables)
+    linear, (heads, tails, quadratic), offset = bqm.to_numpy_vectors(labels)
+    fields, couplings, offset = np.array(linear, float), np.array(quadratic, float), float(offset)
+    if not np.isfinite(fields.sum() + couplings.sum() + offset):
+        raise InputError("The model has a bias that is NaN or infinite.")
+    if bqm.vartype is dimod.BINARY:  # x = (s + 1) / 2
+        couplings /= 4
+        offset += fields.sum() / 2 + couplings.sum()
+        fields = fields / 2 + sum(
+            np.bincount(end, couplings, len(labels)) for end in (heads, tails)
+        )
+    second = _second_layer(len(labels), heads, tails)
+    if second is None:
+        graph = SparseGraph(len(labels), np.column_stack([heads, tails]))
+        problem = Problem.single(graph, fields, couplings, beta, gamma)
+    else:
+        order = np.argsort(second, kind="stable")
+        sizes = (int((~second).sum()), int(second.sum()))
+        # An edge has one end in each layer, so the ends' shares add up to its place in the block.
+        share = np.where(second, np.cumsum(second) - 1, (np.cumsum(~second) - 1) * sizes[1])
+        block = np.zeros(sizes[0] * sizes[1])
+        block[share.take(heads) + share.take(tails)] = couplings
+        problem = Problem.single(LayeredGraph(sizes), fields[order], block, beta, gamma)
+        labels = [labels[index] for index in order]
+    return replace(problem, offset=np.array([offset])), labels
+
+
+def _second_layer(n_spins: int, heads: Array, tails: Array) -> Array | None:
+    """Which spins form the second layer, if the graph is dense and bipartite."""
+    if len(heads) == 0 or len(heads) < n_spins - 1:
+        return None
+    side = np.zeros(n_spins, bool)
+    side[heads[0]] = True
+    for _ in range(3):  # in a dense graph, three steps from one spin reach the whole far side
+        reached = np.zeros(n_spins, bool)
+        at_head, at_tail = side.take(heads), side.take(tails)
+        if (at_head != at_tail).all():
+            dense = len(heads) >= _DENSE_SHARE * side.sum() * (~side).sum()
+            return side != side[0] if dense else None
+        reached[tails[at_head]] = reached[heads[at_tail]] = True
+        side = reached
+    return None
+
+
+def read_spins(sampleset: dimod.SampleSet, labels: Sequence[Hashable]) -> tuple[Array, Array]:
+    """Spins (n_rows, len(labels)) in the order of `labels`, and how often each row occurred."""
+    record, variables = sampleset.record, sampleset.variables
+    if len(record) == 0:
+        raise SamplerError("The sampler returned no reads.")
+    if len(variables) == len(labels) and list(variables) == list(labels):
+        values = record.sample
+    else:
+        try:
+            values = record.sample[:, [variables.index(label) for label in labels]]
+        except ValueError as error:
+            raise SamplerError(f"The sampler's answer lacks a variable: {error}.") from error
+    return (values > 0).astype(np.int8) * np.int8(2) - np.int8(1), record.num_occurrences

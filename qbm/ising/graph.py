@@ -1,0 +1,189 @@
+"""Which spins are coupled. Couplings are flat arrays in the order of a graph's `edges`.
+
+Both kinds of graph take couplings as (groups, n_edges) and spins as (groups, rows, n_spins).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qbm.support.compute import kernel
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class LayeredGraph:
+    """Layers in a row, each fully coupled to the next, so that sums are matrix products."""
+
+    sizes: tuple[int, ...]
+
+    @cached_property
+    def n_spins(self) -> int:
+        return sum(self.sizes)
+
+    @cached_property
+    def n_edges(self) -> int:
+        return sum(a * b for a, b in pairwise(self.sizes))
+
+    @cached_property
+    def layers(self) -> list[slice]:
+        return [slice(a, b) for a, b in pairwise(accumulate(self.sizes, initial=0))]
+
+    @cached_property
+    def edges(self) -> Array:
+        """(n_edges, 2): block after block, each in row-major order."""
+        grids = [np.mgrid[a, b].reshape(2, -1).T for a, b in pairwise(self.layers)]
+        return np.concatenate([np.empty((0, 2), np.int64), *grids])
+
+    @cached_property
+    def colours(self) -> list[Array]:
+        """Sets of spins with no edge inside. Odd layers come first: an RBM's hidden units."""
+        parity = np.repeat(np.arange(len(self.sizes)) % 2, self.sizes)
+        return [np.flatnonzero(parity == 1), np.flatnonzero(parity == 0)]
+
+    def blocks(self, couplings: Array) -> list[Array]:
+        """Views (..., size, next size) of `couplings` (..., n_edges)."""
+        shapes = list(pairwise(self.sizes))
+        bounds = pairwise(accumulate((a * b for a, b in shapes), initial=0))
+        return [
+            couplings[..., start:stop].reshape(*couplings.shape[:-1], *shape)
+            for shape, (start, stop) in zip(shapes, bounds, strict=True)
+        ]
+
+    def neighbour_sums(self, couplings: Array, spins: Array, onto: Array | None = None) -> Array:
+        """sum_j J_ij s_j for every spin i, or for the spins `onto`."""
+        wanted = np.zeros(self.n_spins, bool)
+        wanted[slice(None) if onto is None else onto] = True
+        sums = np.zeros((max(len(couplings), len(spins)), *spins.shape[1:]))
+        for block, (a, b) in zip(self.blocks(couplings), pairwise(self.layers), strict=True):
+            if wanted[b].any():
+                sums[..., b] += spins[..., a] @ block
+            if wanted[a].any():
+                sums[..., a] += spins[..., b] @ block.swapaxes(1, 2)
+        return sums if onto is None else sums[..., onto]
+
+    def pair_sums(self, left: Array, right: Array) -> Array:
+        """sum over rows of left_i right_j for every edge (i, j), as (groups, n_edges)."""
+        sums = np.empty((len(left), self.n_edges))
+        for block, (a, b) in zip(self.blocks(sums), pairwise(self.layers), strict=True):
+            np.matmul(left[..., a].swapaxes(1, 2), right[..., b], out=block)
+        return sums
+
+    def subgraph(self, keep: Array) -> tuple["Graph", Array]:
+        """The graph among the spins where `keep` is true, and the indices of its edges."""
+        kept = [keep[layer] for layer in self.layers]
+        inside = [np.outer(a, b).ravel() for a, b in pairwise(kept)]
+        indices = np.flatnonzero(np.concatenate([np.empty(0, bool), *inside]))
+        return LayeredGraph(tuple(int(layer.sum()) for layer in kept)), indices
+
+
+@dataclass(frozen=True, eq=False)
+class SparseGraph:
+    """Any graph, as a list of `edges` (n_edges, 2) without loops or repeats."""
+
+    n_spins: int
+    edges: Array
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "edges", np.array(self.edges, np.int64, order="C").reshape(-1, 2))
+
+    @property
+    def n_edges(self) -> int:
+        return len(self.edges)
+
+    @cached_property
+    def adjacency(self) -> tuple[Array, Array, Array]:
+        """Compressed rows: where each spin's entries start, their neighbours and their edges."""
+        ends = self.edges.ravel()
+        order = np.argsort(ends, kind="stable")
+        starts = np.concatenate([[0], np.cumsum(np.bincount(ends, minlength=self.n_spins))])
+        return starts, ends[order ^ 1], order // 2
+
+    @cached_property
+    def colours(self) -> list[Array]:
+        """Sets of spins with no edge inside, largest first.
+
+        Colouring breadth first needs only two colours on any bipartite graph.
+        """
+        colour = _colour_breadth_first(*self.adjacency[:2])
+        classes = [np.flatnonzero(colour == c) for c in range(colour.max(initial=0) + 1)]
+        return sorted(classes, key=len, reverse=True)
+
+    def neighbour_sums(self, couplings: Array, spins: Array, onto: Array | None = None) -> Array:
+        """sum_j J_ij s_j for every spin i, or for the spins `onto`."""
+        n_groups = max(len(couplings), len(spins))
+        couplings = np.array(np.broadcast_to(couplings, (n_groups, self.n_edges)), float, order="C")
+        spins = np.broadcast_to(spins, (n_groups, *spins.shape[1:]))
+        sums = _neighbour_sums(self.edges, couplings, _rows_last(spins)).swapaxes(1, 2)
+        return sums if onto is None else sums[..., onto]
+
+    def pair_sums(self, left: Array, right: Array) -> Array:
+        """sum over rows of left_i right_j for every edge (i, j), as (groups, n_edges)."""
+        return _pair_sums(self.edges, _rows_last(left), _rows_last(right))
+
+    def subgraph(self, keep: Array) -> tuple["Graph", Array]:
+        """The graph among the spins where `keep` is true, and the indices of its edges."""
+        indices = np.flatnonzero(keep[self.edges].all(axis=1))
+        return SparseGraph(int(keep.sum()), (np.cumsum(keep) - 1)[self.edges[indices]]), indices
+
+
+Graph = LayeredGraph | SparseGraph
+
+
+def _rows_last(spins: Array) -> Array:
+    return np.array(spins.swapaxes(1, 2), float, order="C")
+
+
+@kernel
+def _neighbour_sums(edges: Array, couplings: Array, spins: Array) -> Array:
+    sums = np.zeros(spins.shape)
+    for group in range(len(spins)):
+        for edge in range(len(edges)):
+            i, j, coupling = edges[edge, 0], edges[edge, 1], couplings[group, edge]
+            for row in range(spins.shape[2]):
+                sums[group, i, row] += coupling * spins[group, j, row]
+                sums[group, j, row] += coupling * spins[group, i, row]
+    return sums
+
+
+@kernel
+def _pair_sums(edges: Array, left: Array, right: Array) -> Array:
+    sums = np.empty((len(left), len(edges)))
+    for group in range(len(left)):
+        for edge in range(len(edges)):
+            i, j, total = edges[edge, 0], edges[edge, 1], 0.0
+            for row in range(left.shape[2]):
+                total += left[group, i, row] * right[group, j, row]
+            sums[group, edge] = total
+    return sums
+
+
+@kernel
+def _colour_breadth_first(starts: Array, neighbours: Array) -> Array:
+    n_spins = len(starts) - 1
+    unseen, queued = -1, n_spins
+    colour = np.full(n_spins, unseen)
+    barred_for = np.full(n_spins + 1, -1)
+    queue = np.empty(n_spins, np.int64)
+    head = tail = 0
+    for root in range(n_spins):
+        if colour[root] == unseen:
+            queue[tail], colour[root] = root, queued
+            tail += 1
+        while head < tail:
+            spin = queue[head]
+            head += 1
+            for other in neighbours[starts[spin] : starts[spin + 1]]:
+                if colour[other] == unseen:
+                    queue[tail], colour[other] = other, queued
+                    tail += 1
+                barred_for[colour[other]] = spin
+            colour[spin] = 0
+            while barred_for[colour[spin]] == spin:
+                colour[spin] += 1
+    return colour

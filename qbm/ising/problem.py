@@ -1,0 +1,96 @@
+"""A batch of transverse-field Ising problems on one graph."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qbm.ising.graph import Array, Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Row r has the state exp(-beta H) / Z, with spins s = +-1 and
+
+        H = offset_r + sum_i h_ri s_i + sum_(ij) J_gij s_i s_j - gamma sum_i sigma^x_i.
+
+    Attributes
+    ----------
+    fields : (batch, n_spins)
+    couplings : (groups, n_edges)
+        The rows are split into equal, consecutive groups, and group g uses `couplings[g]`.
+    offset : (batch,)
+    """
+
+    graph: Graph
+    fields: Array
+    couplings: Array
+    offset: Array
+    beta: float = 1.0
+    gamma: float = 0.0
+
+    @classmethod
+    def single(
+        cls, graph: Graph, fields: Array, couplings: Array, beta: float = 1.0, gamma: float = 0.0
+    ) -> "Problem":
+        """A batch of one, from `fields` (n_spins,) and `couplings` (n_edges,)."""
+        h, j = np.asarray(fields, float), np.asarray(couplings, float)
+        return cls(graph, h[None], j[None], np.zeros(1), beta, gamma)
+
+    @property
+    def batch(self) -> int:
+        return len(self.fields)
+
+    @property
+    def n_spins(self) -> int:
+        return self.graph.n_spins
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.couplings)
+
+    def by_group(self, values: Array) -> Array:
+        """(batch, ..., k) as (groups, everything between, k)."""
+        middle = int(np.prod(values.shape[:-1])) // self.n_groups
+        return values.reshape(self.n_groups, middle, values.shape[-1])
+
+    def rows(self, indices: Array) -> "Problem":
+        """The batch of these rows, which may repeat."""
+        groups = indices // (self.batch // self.n_groups) if self.n_groups > 1 else slice(None)
+        return replace(
+            self,
+            fields=self.fields[indices],
+            couplings=self.couplings[groups],
+            offset=self.offset[indices],
+        )
+
+    def local_fields(self, spins: Array, onto: Array | None = None) -> Array:
+        """dE/ds_i = h_i + sum_j J_ij s_j, for `spins` (batch, n_reads, n_spins)."""
+        sums = self.graph.neighbour_sums(self.couplings, self.by_group(spins), onto)
+        fields = self.fields if onto is None else self.fields[:, onto]
+        return sums.reshape(*spins.shape[:2], fields.shape[1]) + fields[:, None]
+
+    def coupling_energies(self, spins: Array) -> Array:
+        """sum_(ij) J_ij s_i s_j as (batch, n_reads), for `spins` (batch, n_reads, n_spins)."""
+        grouped = self.by_group(spins)
+        # Every edge of a bipartite graph has exactly one end in the first colour.
+        bipartite = len(self.graph.colours) <= 2
+        ends = self.graph.colours[0] if bipartite else np.arange(self.n_spins)
+        sums = self.graph.neighbour_sums(self.couplings, grouped, ends)
+        energies = np.einsum("grn,grn->gr", sums, grouped[..., ends])
+        return energies.reshape(spins.shape[:2]) / (1 if bipartite else 2)
+
+    def energies(self, spins: Array) -> Array:
+        """The classical energy (batch, n_reads), offset included."""
+        linear = (spins @ self.fields[..., None])[..., 0]
+        return self.offset[:, None] + linear + self.coupling_energies(spins)
+
+    def typical_field(self) -> float:
+        """The root mean square local field of random states."""
+        fields = np.vdot(self.fields, self.fields) / self.batch
+        couplings = 2 * np.vdot(self.couplings, self.couplings) / self.n_groups
+        return float(np.sqrt((fields + couplings) / max(self.n_spins, 1)))
+
+    def largest_fields(self) -> Array:
+        """|h_i| + sum_j |J_ij| as (batch, n_spins)."""
+        absolute = replace(self, fields=np.abs(self.fields), couplings=np.abs(self.couplings))
+        return absolute.local_fields(np.ones((self.batch, 1, self.n_spins)))[:, 0]

@@ -1,0 +1,30 @@
+"""Samplers: each draws from a batch of Ising problems."""
+
+from qbm.samplers.annealing import Annealer
+from qbm.samplers.base import Limits, Sampler, State
+from qbm.samplers.dimod_sampler import DimodSampler
+from qbm.samplers.exact import Exact
+from qbm.samplers.export import as_dimod
+from qbm.samplers.gibbs import ContrastiveDivergence, Gibbs
+from qbm.samplers.neal import Neal
+from qbm.samplers.quantum_annealing import QuantumAnnealer
+from qbm.samplers.registry import SamplerLike, from_command_line, resolve
+from qbm.samplers.tempering import ParallelTempering
+
+__all__ = [
+    "Annealer",
+    "ContrastiveDivergence",
+    "DimodSampler",
+    "Exact",
+    "Gibbs",
+    "Limits",
+    "Neal",
+    "ParallelTempering",
+    "QuantumAnnealer",
+    "Sampler",
+    "SamplerLike",
+    "State",
+    "as_dimod",
+    "from_command_line",
+    "resolve",
+]

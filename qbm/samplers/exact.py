@@ -1,0 +1,138 @@
+"""The Boltzmann distribution itself, by enumeration or diagonalisation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qbm.ising import Array, Ensemble, Independent, Moments, Problem, Samples
+from qbm.ising.ensemble import draw_spins, uncoupled_log_z, uncoupled_means
+from qbm.ising.spectrum import MAX_QUBITS, Spectrum, spins_of
+from qbm.samplers.base import Sampler, State
+from qbm.samplers.kernels.enumeration import LANE_BITS, sum_moments, weigh_states
+from qbm.support.errors import InputError
+
+MAX_ENUMERATED = 24
+_MAX_STORED_STATES = 2**27
+
+
+def n_enumerated(problem: Problem) -> int:
+    """The spins left to enumerate once the largest uncoupled set is summed out."""
+    return problem.n_spins - max(map(len, problem.graph.colours))
+
+
+def exact_cost(problem: Problem) -> float:
+    """Roughly the nanoseconds that one row takes; infinite past the limits."""
+    if problem.graph.n_edges == 0:
+        return 0.0
+    if problem.gamma > 0:
+        return 8.0**problem.n_spins if problem.n_spins <= MAX_QUBITS else np.inf
+    m = n_enumerated(problem)
+    return 2.0**m * problem.n_spins if m <= MAX_ENUMERATED else np.inf
+
+
+def check_exact(problem: Problem) -> None:
+    if np.isfinite(exact_cost(problem)):
+        return
+    need = (
+        f"diagonalise {problem.n_spins:,} qubits, and the limit is {MAX_QUBITS}"
+        if problem.gamma > 0
+        else f"enumerate {n_enumerated(problem):,} units, and the limit is {MAX_ENUMERATED}"
+    )
+    raise InputError(
+        f"The problem is too large for 'exact': it would have to {need}."
+        " Use a smaller model, or a method that samples."
+    )
+
+
+def exact_log_z(problem: Problem) -> Array:
+    """ln Z (batch,), offset included."""
+    check_exact(problem)
+    if problem.graph.n_edges == 0:
+        return uncoupled_log_z(problem)
+    if problem.gamma > 0:
+        return Spectrum.log_z_alone(problem)
+    return Enumeration(problem, keep_rows=False).log_z
+
+
+class Enumeration:
+    """Every state of the smaller part of a classical problem, with the rest summed out."""
+
+    def __init__(self, problem: Problem, keep_rows: bool = True) -> None:
+        self.problem = problem
+        self._summed = max(problem.graph.colours, key=len)
+        self._listed = np.setdiff1d(np.arange(problem.n_spins), self._summed)
+        # Free, uncoupled stand-ins fill the lanes when there are too few spins to enumerate.
+        n_filler = max(0, LANE_BITS - len(self._listed))
+        m = len(self._listed) + n_filler
+        self._places = np.empty(problem.n_spins, int)
+        self._places[self._listed] = np.arange(len(self._listed))
+        self._places[self._summed] = m + np.arange(len(self._summed))
+        self._pick = np.zeros((1, m, problem.n_spins))
+        self._pick[0, np.arange(len(self._listed)), self._listed] = 1
+        self._fields = np.zeros((problem.batch, problem.n_spins + n_filler))
+        self._fields[:, self._places] = problem.beta * problem.fields
+        self._couplings = np.zeros((problem.n_groups, m, problem.n_spins + n_filler))
+        rows = problem.graph.neighbour_sums(problem.couplings, self._pick)
+        self._couplings[..., self._places] = problem.beta * rows
+        n_rows = problem.batch if keep_rows else 1
+        if n_rows * 2**m > _MAX_STORED_STATES:
+            raise InputError(
+                f"{n_rows:,} problems of 2^{m} states are too large for 'exact': the limit is"
+                f" {_MAX_STORED_STATES:,} states in all. Use a smaller batch, or another sampler."
+            )
+        self._probabilities = np.empty((n_rows, 2**m))
+        log_z = weigh_states(self._fields, self._couplings, self._probabilities)
+        self.log_z = log_z - n_filler * np.log(2) - problem.beta * problem.offset
+
+    def moments(self, row_weights: Array) -> Moments:
+        weights = np.array(row_weights, float)
+        means, pairs = sum_moments(self._fields, self._couplings, self._probabilities, weights)
+        pairs = pairs[..., self._places]
+        pairs[..., self._listed] /= 2  # an edge between enumerated spins is met from both ends
+        pick = np.broadcast_to(self._pick, pairs.shape)
+        both_ends = np.concatenate([pick, pairs], axis=1), np.concatenate([pairs, pick], axis=1)
+        return Moments(means[:, self._places], self.problem.graph.pair_sums(*both_ends))
+
+    def draw(self, n_reads: int, rng: np.random.Generator) -> Array:
+        problem = self.problem
+        states = np.array([rng.choice(len(p), n_reads, p=p) for p in self._probabilities])
+        spins = np.zeros((problem.batch, n_reads, problem.n_spins), np.int8)
+        spins[..., self._listed] = spins_of(states, len(self._listed))
+        means = np.tanh(-problem.beta * problem.local_fields(spins, self._summed))
+        spins[..., self._summed] = draw_spins(means, rng)
+        return spins
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exact(Sampler):
+    """Moments without sampling error, and `n_reads` independent draws where reads are wanted."""
+
+    name = "exact"
+
+    @property
+    def quantum(self) -> bool:
+        return True
+
+    def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
+        check_exact(problem)
+        return {}
+
+    def sample(
+        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
+    ) -> tuple[Ensemble, State]:
+        if problem.graph.n_edges == 0:
+            return Independent(problem, uncoupled_means(problem)), state
+        return self._solve(problem), state
+
+    def read(
+        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
+    ) -> tuple[Samples, State]:
+        if problem.graph.n_edges == 0:
+            spins = draw_spins(uncoupled_means(problem)[:, None].repeat(self.n_reads, axis=1), rng)
+        else:
+            spins = self._solve(problem).draw(self.n_reads, rng)
+        return Samples.once_each(problem, spins), state
+
+    def _solve(self, problem: Problem) -> Enumeration | Spectrum:
+        check_exact(problem)
+        return Spectrum(problem) if problem.gamma > 0 else Enumeration(problem)

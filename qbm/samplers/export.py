@@ -1,0 +1,87 @@
+"""Our samplers, for the rest of Ocean."""
+
+from dataclasses import replace
+from typing import Any
+
+import dimod
+import numpy as np
+
+from qbm.ising import WorldLines
+from qbm.ising.bqm import from_bqm, read_spins
+from qbm.samplers.base import Sampler
+from qbm.samplers.registry import SamplerLike, resolve, setting_names
+from qbm.support.compute import serial_blas
+from qbm.support.errors import InputError, unknown
+from qbm.support.randomness import RandomState, as_seed, stream
+
+
+def as_dimod(sampler: SamplerLike) -> dimod.Sampler:
+    """A dimod sampler that draws from exp(-beta H), by the sampler of this name or object."""
+    return _Exported(resolve(sampler))
+
+
+class _Exported(dimod.Sampler):
+    def __init__(self, sampler: Sampler) -> None:
+        self.sampler = sampler
+        # Ocean spells counts num_*, and `beta` here is always the target.
+        self._settings = {
+            "num_" + name[2:] if name.startswith("n_") else name: name
+            for name in setting_names(type(sampler))
+            if name not in ("beta", "gamma")
+        }
+
+    @property
+    def parameters(self) -> dict[str, list[str]]:
+        quantum = ["gamma"] if self.sampler.quantum else []
+        return {key: [] for key in ["beta", "seed", "initial_states", *quantum, *self._settings]}
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return {"name": self.sampler.name}
+
+    def sample(
+        self,
+        bqm: dimod.BQM,
+        *,
+        beta: float = 1.0,
+        gamma: float = 0.0,
+        seed: RandomState = None,
+        initial_states: Any = None,
+        **settings: Any,
+    ) -> dimod.SampleSet:
+        """One row per read. `initial_states` are repeated until there is one for each read.
+
+        From `sqa`, `record.slices` (reads, slices, variables) holds the world lines.
+        """
+        for key in settings.keys() - self._settings.keys():
+            raise unknown(f"setting of {self.sampler.name!r}", key, self.parameters)
+        given = {self._settings[key]: value for key, value in settings.items() if value is not None}
+        problem, labels = from_bqm(bqm, beta, gamma)
+        starts = None
+        if initial_states is not None:
+            values, names = dimod.as_samples(initial_states)
+            if set(names) != set(labels):
+                raise InputError("initial_states must have exactly the model's variables.")
+            starts = read_spins(dimod.SampleSet.from_samples((values, names), "SPIN", 0), labels)[0]
+            given.setdefault("n_reads", len(starts))
+        sampler, rng = replace(self.sampler, **given), stream(as_seed(seed), "reads")
+        if not labels:
+            return dimod.SampleSet.from_samples_bqm((np.empty((sampler.n_reads, 0)), []), bqm)
+        initial = None if starts is None else np.resize(starts, (1, sampler.n_reads, len(labels)))
+        with serial_blas():
+            samples, _ = sampler.read(problem, sampler.prepare(problem, rng), rng, initial)
+            energies = problem.energies(samples.spins.astype(float))[0]
+
+        def in_vartype(spins: Any) -> Any:
+            return spins if bqm.vartype is dimod.SPIN else (spins > 0).view(np.int8)
+
+        extra = {"slices": in_vartype(samples.slices[0])} if isinstance(samples, WorldLines) else {}
+        return dimod.SampleSet.from_samples(
+            (in_vartype(samples.spins[0]), labels),
+            bqm.vartype,
+            energies,
+            info={"beta": beta, "gamma": gamma},
+            num_occurrences=samples.counts[0].astype(int),
+            sort_labels=False,
+            **extra,
+        )

@@ -1,0 +1,76 @@
+"""Block Gibbs sampling: persistent chains, and contrastive divergence."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qbm.ising import Array, Problem, Samples
+from qbm.ising.ensemble import draw_spins
+from qbm.samplers.base import State, SweepingSampler, ramp
+from qbm.samplers.kernels.anneal import anneal
+from qbm.support.errors import check_count, check_flag
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gibbs(SweepingSampler):
+    """Chains that persist between calls (PCD). New chains are first annealed for `burn_in` sweeps."""
+
+    name = "gibbs"
+    persistent = True
+    n_reads: int = 128
+    n_sweeps: int = 5
+    burn_in: int = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("burn_in", self.burn_in, low=0)
+
+    def read(
+        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
+    ) -> tuple[Samples, State]:
+        chains = state.get("chains") if initial is None else initial
+        schedule = np.ones(self.n_sweeps)
+        if chains is None:
+            schedule = np.concatenate([ramp(problem, self.burn_in), schedule])
+        chains, _ = anneal(problem, schedule, self.n_reads, rng, chains, n_threads=self.n_threads)
+        return Samples.once_each(problem, chains), {"chains": chains}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContrastiveDivergence(SweepingSampler):
+    """CD-k, k = `n_sweeps`: short chains from the data. It does not claim to reach equilibrium.
+
+    In training there is one chain per row of the batch, whatever `n_reads` is, and `initial` may
+    hold grey values. With `probabilities`, the reconstruction of the visible units is their
+    conditional mean and not a draw, as in many older codes.
+    """
+
+    name = "cd"
+    starts_at_data = True
+    n_sweeps: int = 1
+    probabilities: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_flag("probabilities", self.probabilities)
+
+    def read(
+        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
+    ) -> tuple[Samples, State]:
+        spins, n_left = initial, self.n_sweeps
+        # The kernel holds only +-1.
+        while spins is not None and n_left and (self.probabilities or (np.abs(spins) < 1).any()):
+            spins, n_left = self._sweep_grey(problem, spins, rng), n_left - 1
+        if spins is None or n_left:
+            n_reads = self.n_reads if spins is None else spins.shape[1]
+            spins, _ = anneal(
+                problem, np.ones(n_left), n_reads, rng, spins, n_threads=self.n_threads
+            )
+        return Samples.once_each(problem, spins), state
+
+    def _sweep_grey(self, problem: Problem, start: Array, rng: np.random.Generator) -> Array:
+        spins = start.astype(float)
+        for k, colour in enumerate(problem.graph.colours):
+            means = np.tanh(-problem.beta * problem.local_fields(spins, colour))
+            spins[..., colour] = means if k and self.probabilities else draw_spins(means, rng)
+        return spins

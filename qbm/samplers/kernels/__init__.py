@@ -1,0 +1,1 @@
+"""Compiled Monte Carlo and enumeration loops, vectorised across reads."""

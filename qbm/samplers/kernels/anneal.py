@@ -1,0 +1,161 @@
+"""Heat-bath sweeps along a schedule: annealing, Gibbs sampling and importance weights.
+
+At level l of the schedule, chains are swept at exp(-beta (E0 + l (E - E0))), where the base
+E0 = sum_i base_i s_i is uncoupled. Without a base, l is the fraction of the target beta.
+"""
+
+import numpy as np
+
+from qbm.ising import Array, Problem
+from qbm.samplers.kernels.chains import gather, run_chunks, scatter
+from qbm.samplers.kernels.lanes import Lanes, aligned, fma, load, splat, store
+from qbm.samplers.kernels.numerics import LOG2_E, Generator, heat_bath, load_generator
+from qbm.samplers.kernels.tiles import TILE, Tiles, tile, tile_fields
+from qbm.support.compute import inlined, kernel
+
+# A sweep tracks the energy by its changes; recomputing it this often stops rounding from adding up.
+REFRESH = 32
+
+
+def anneal(
+    problem: Problem,
+    schedule: Array,
+    n_reads: int,
+    rng: np.random.Generator,
+    initial: Array | None = None,
+    base: Array | None = None,
+    n_threads: int | None = None,
+) -> tuple[Array, Array]:
+    """One sweep at each level of `schedule`, from `initial` or from a draw of the base.
+
+    Parameters
+    ----------
+    initial : (batch, n_reads, n_spins)
+    base : (batch, n_spins)
+
+    Returns
+    -------
+    spins : (batch, n_reads, n_spins)
+    log_weights : (batch, n_reads)
+        Given a base, -beta sum_k (l_k - l_(k-1)) (E - E0) without the offset, whose exponential
+        averages to the ratio of Z at the last level to Z at the first. Otherwise zeros.
+    """
+    n_spins, n_chains = problem.n_spins, problem.batch * n_reads
+    spins = np.zeros((n_chains, n_spins), np.int8)
+    if initial is None:
+        schedule = np.concatenate([[0.0], schedule])
+    else:
+        spins[:] = initial.reshape(n_chains, n_spins)
+    levels = np.array(schedule, np.float32)
+    tiles, couplings = tile(problem.graph, problem.couplings)
+    fields, bases = split_fields(problem, base)
+    work = np.zeros((n_chains, 1), np.float32)
+
+    def run(chunks: Array, seeds: Array) -> None:
+        scratch = aligned(3, n_spins), aligned(TILE), aligned(4, dtype=np.uint32)
+        _anneal(
+            chunks, seeds, tiles, couplings, fields, bases, float(problem.beta), levels,
+            initial is not None, spins, work, *scratch,
+        )  # fmt: skip
+
+    run_chunks(run, problem, n_reads, len(levels), rng, n_threads)
+    log_weights = -problem.beta * work.astype(float).reshape(problem.batch, n_reads)
+    return spins.reshape(problem.batch, n_reads, n_spins), log_weights
+
+
+def split_fields(problem: Problem, base: Array | None) -> tuple[Array, Array]:
+    """The fields of E - E0, and E0's log2 odds (empty without a base), in single precision."""
+    if base is None:
+        return np.array(problem.fields, np.float32, order="C"), np.empty((0, 0), np.float32)
+    odds = 2 * LOG2_E * problem.beta * np.broadcast_to(base, problem.fields.shape)
+    return np.array(problem.fields - base, np.float32, order="C"), np.array(
+        odds, np.float32, order="C"
+    )
+
+
+@inlined
+def sweep(
+    tiles: Tiles,
+    couplings: Array,
+    fields: Array,
+    base: Array,
+    has_base: bool,
+    beta: float,
+    spins: Array,
+    local: Array,
+    generator: Generator,
+) -> tuple[Lanes, Generator]:
+    """Redraw every spin once. Given a base, also return the change of E - E0."""
+    scale = np.float32(2 * LOG2_E * beta)
+    change = splat(np.float32(0))
+    for t in range(len(tiles.bounds) - 1):
+        tile_fields(tiles, t, couplings, fields, spins, local)
+        for place in range(tiles.bounds[t], tiles.bounds[t + 1]):
+            i, field = tiles.order[place], load(local, place - tiles.bounds[t])
+            if has_base:
+                spin, generator = heat_bath(fma(field, scale, load(base, i)), generator)
+                change = fma(spin - load(spins, i), field, change)
+            else:
+                spin, generator = heat_bath(field * scale, generator)
+            store(spins, i, spin)
+    return change, generator
+
+
+@inlined
+def energy(tiles: Tiles, couplings: Array, fields: Array, spins: Array, local: Array) -> Lanes:
+    total = splat(np.float32(0))
+    for t in range(len(tiles.bounds) - 1):
+        tile_fields(tiles, t, couplings, fields, spins, local)
+        for place in range(tiles.bounds[t], tiles.bounds[t + 1]):
+            i = tiles.order[place]
+            field = load(local, place - tiles.bounds[t]) + load(fields, i)
+            total = fma(load(spins, i), field, total)
+    return total * 0.5
+
+
+@kernel
+def _anneal(
+    chunks: Array,
+    seeds: Array,
+    tiles: Tiles,
+    all_couplings: Array,
+    all_fields: Array,
+    bases: Array,
+    beta: float,
+    levels: Array,
+    has_initial: bool,
+    states: Array,
+    works: Array,
+    scratch: Array,
+    local: Array,
+    lane_seeds: Array,
+) -> None:
+    spins, fields, base = scratch[0], scratch[1], scratch[2]
+    n_reads, has_base = len(states) // len(all_fields), len(bases) > 0
+    one = np.int64(1)
+    for c in range(len(chunks)):
+        couplings, first, count = all_couplings[chunks[c, 0]], chunks[c, 1], chunks[c, 2]
+        gather(seeds, first, count, one, lane_seeds)
+        gather(all_fields, first, count, n_reads, fields)
+        if has_base:
+            gather(bases, first, count, n_reads, base)
+        if has_initial:
+            gather(states, first, count, one, spins)
+        generator = load_generator(lane_seeds)
+        current = work = lost = splat(np.float32(0))
+        for k in range(len(levels)):
+            change, generator = sweep(
+                tiles, couplings, fields, base, has_base, beta * levels[k], spins, local, generator
+            )
+            if has_base and k + 1 < len(levels):
+                if k % REFRESH == 0:
+                    current = energy(tiles, couplings, fields, spins, local)
+                else:
+                    current = current + change
+                # Kahan's sum, since a long schedule adds terms far below the total's last bit.
+                term = current * (levels[k + 1] - levels[k]) - lost
+                work, lost = work + term, ((work + term) - work) - term
+        scatter(spins, first, count, states)
+        if has_base:
+            store(local, 0, work)
+            scatter(local, first, count, works)

@@ -1,0 +1,176 @@
+"""A Numba type that holds one number per read, in vector registers.
+
+LLVM seldom uses a machine's full vector width on its own. The operations here are generic LLVM
+vector instructions, which it lowers to AVX-512, AVX2 or NEON as the host allows. Arithmetic
+operators work between vectors, and between a vector on the left and a scalar.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from qbm.ising import Array
+
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+# As wide as lets the eight sums of a dense tile stay in registers. Each read has its own random
+# stream, so the width does not change the samples.
+LANES = 32 if "+avx512f" in _FEATURES else 8
+
+Lanes = Any
+
+
+class _Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, LANES))
+
+
+def aligned(*shape: int, dtype: Any = np.float32) -> Array:
+    """Zeros of shape (*shape, LANES) that start on a cache line, so that no load spans two."""
+    n_bytes = int(np.prod(shape)) * LANES * np.dtype(dtype).itemsize
+    buffer = np.zeros(n_bytes + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    return buffer[start : start + n_bytes].view(dtype).reshape(*shape, LANES)
+
+
+def _spread(context: Any, builder: Any, value: Any, source: Any, target: _Vector) -> Any:
+    if isinstance(source, _Vector):
+        return value
+    blank = context.get_value_type(target)(ir.Undefined)
+    scalar = context.cast(builder, value, source, target.dtype)
+    first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, blank, ir.VectorType(ir.IntType(32), LANES)(None))
+
+
+def _operands(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    """Every argument as a vector of the first one's type."""
+    pairs = zip(values, signature.args, strict=True)
+    return [_spread(context, builder, value, kind, signature.args[0]) for value, kind in pairs]
+
+
+def _define(operation: Callable[..., Any], on_floats: str | None, on_integers: str | None) -> None:
+    @type_callable(operation)
+    def infer(context: Any) -> Any:
+        return lambda left, right: left if isinstance(left, _Vector) else None
+
+    @lower_builtin(operation, _Vector, _Vector)
+    @lower_builtin(operation, _Vector, types.Number)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        name = on_floats if isinstance(signature.return_type.dtype, types.Float) else on_integers
+        return getattr(builder, str(name))(*_operands(context, builder, signature, values))
+
+
+_define(operator.add, "fadd", "add")
+_define(operator.sub, "fsub", "sub")
+_define(operator.mul, "fmul", "mul")
+_define(operator.truediv, "fdiv", None)
+_define(operator.xor, None, "xor")
+_define(operator.or_, None, "or_")
+_define(operator.lshift, None, "shl")
+_define(operator.rshift, None, "lshr")
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    row = context.cast(builder, values[1], signature.args[1], types.intp)
+    vector = context.get_value_type(_Vector(signature.args[0].dtype))
+    return builder.gep(builder.bitcast(data, vector.as_pointer()), [row])
+
+
+@intrinsic
+def load(typing: Any, array: Any, row: Any) -> Any:
+    """Row `row` of a C-contiguous array, seen as (rows, LANES). Bounds are not checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values), align=4)
+
+    return _Vector(array.dtype)(array, row), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, row: Any, vector: Any) -> Any:
+    """The reverse of `load`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], _address(context, builder, signature, values), align=4)
+
+    return types.void(array, row, vector), generate
+
+
+@intrinsic
+def splat(typing: Any, scalar: Any) -> Any:
+    """`scalar` in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _spread(context, builder, values[0], scalar, signature.return_type)
+
+    return _Vector(scalar)(scalar), generate
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, fused where the machine can."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = _operands(context, builder, signature, values)
+        vector, name = operands[0].type, f"llvm.fmuladd.v{LANES}f{a.dtype.bitwidth}"
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(vector, [vector] * 3), name
+        )
+        return builder.call(function, operands)
+
+    return a(a, b, c), generate
+
+
+@intrinsic
+def where_less(typing: Any, a: Any, b: Any, if_less: Any, otherwise: Any) -> Any:
+    """In each lane, `if_less` if a < b, else `otherwise`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        left, right, first, second = _operands(context, builder, signature, values)
+        return builder.select(builder.fcmp_ordered("<", left, right), first, second)
+
+    return a(a, b, if_less, otherwise), generate
+
+
+@intrinsic
+def reinterpret(typing: Any, vector: Any) -> Any:
+    """The same bits: floats as unsigned integers, or the reverse."""
+    kind = "uint" if isinstance(vector.dtype, types.Float) else "float"
+    result = _Vector(getattr(types, f"{kind}{vector.dtype.bitwidth}"))
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(result))
+
+    return result(vector), generate
+
+
+@intrinsic
+def lane_sum(typing: Any, vector: Any) -> Any:
+    """The sum of a float vector's lanes, added by halves."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        total, width = values[0], LANES
+        while width > 1:
+            width //= 2
+            indices = ir.VectorType(ir.IntType(32), width)
+            low, high = (indices(list(range(first, first + width))) for first in (0, width))
+            halves = [builder.shuffle_vector(total, total, half) for half in (low, high)]
+            total = builder.fadd(*halves)
+        return builder.extract_element(total, ir.IntType(32)(0))
+
+    return vector.dtype(vector), generate

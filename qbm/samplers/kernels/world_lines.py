@@ -1,0 +1,134 @@
+"""Path-integral Monte Carlo.
+
+With M Trotter slices, tau = beta / M and t = tanh(tau gamma), a configuration has the weight
+
+    prod_m exp(-tau E(s^m)) x t^(number of kinks along imaginary time).
+
+Given its neighbours, one spin's world line is a ring in a field, which is redrawn exactly: sums
+run backward round the ring, then the slices are drawn forward. Unlike single flips this does not
+freeze as gamma goes to 0, where it becomes the classical heat bath.
+"""
+
+import numpy as np
+
+from qbm.ising import Array, Problem
+from qbm.samplers.kernels.chains import gather, run_chunks, scatter
+from qbm.samplers.kernels.lanes import Lanes, aligned, fma, load, splat, store, where_less
+from qbm.samplers.kernels.numerics import LOG2_E, Generator, exp2, load_generator, uniform
+from qbm.samplers.kernels.tiles import TILE, Tiles, tile, tile_fields
+from qbm.support.compute import inlined, kernel
+
+
+def anneal_world_lines(
+    problem: Problem,
+    levels: Array,
+    gammas: Array,
+    n_reads: int,
+    n_slices: int,
+    rng: np.random.Generator,
+    initial: Array | None = None,
+    measured: Array | None = None,
+    n_threads: int | None = None,
+) -> Array:
+    """Sweep k runs at `levels[k]` times the classical energy and the field `gammas[k]`.
+
+    `initial` (batch, n_reads, n_spins) starts every slice. Where `measured` (batch, n_spins) is
+    +-1, the first slice is held at that value, which conditions on that outcome of a measurement.
+    Returns (batch, n_reads, n_slices, n_spins).
+    """
+    n_spins, tau = problem.n_spins, problem.beta / n_slices
+    slices = np.zeros((problem.batch, n_reads, n_slices, n_spins), np.int8)
+    if initial is not None:
+        slices[:] = initial[:, :, None]
+    scales = np.array(2 * LOG2_E * tau * levels, np.float32)
+    # The floor keeps the ring's sums inside single precision; kinks so rare are never drawn.
+    kink_weights = np.array(np.maximum(np.tanh(tau * gammas), 1e-9), np.float32)
+    tiles, couplings = tile(problem.graph, problem.couplings)
+    fields = np.array(problem.fields, np.float32, order="C")
+    pins = np.zeros_like(fields) if measured is None else np.array(measured, np.float32, order="C")
+    states = slices.reshape(problem.batch * n_reads, n_slices * n_spins)
+
+    def run(chunks: Array, seeds: Array) -> None:
+        _anneal(
+            chunks, seeds, tiles, couplings, fields, pins, scales, kink_weights, states,
+            aligned(n_slices, n_spins), aligned(2, n_spins), aligned(n_slices, TILE),
+            aligned(n_slices, 4), aligned(4, dtype=np.uint32),
+        )  # fmt: skip
+
+    run_chunks(run, problem, n_reads, 2 * len(levels) * n_slices, rng, n_threads)
+    return slices
+
+
+@inlined
+def _redraw(
+    spins: Array, i: int, local: Array, k: int, scale: float, kink: float, pin: Lanes,
+    sums: Array, generator: Generator,
+) -> Generator:  # fmt: skip
+    """Redraw spin i's world line, whose field in slice m is `local[m, k]`."""
+    n_slices, n_spins = spins.shape[:2]
+    # The weight of slices m onward given that slice m is up or down, and the ring closes up (_u)
+    # or down (_d).
+    up_u = down_d = splat(np.float32(1))
+    up_d = down_u = splat(np.float32(0))
+    for m in range(n_slices - 1, -1, -1):
+        odds = exp2(load(local, m * TILE + k) * scale)
+        up_u, down_u = fma(down_u, kink, up_u), fma(up_u, kink, down_u) * odds
+        up_d, down_d = fma(down_d, kink, up_d), fma(up_d, kink, down_d) * odds
+        norm = splat(np.float32(1)) / ((up_u + down_u) + (up_d + down_d))
+        up_u, down_u, up_d, down_d = up_u * norm, down_u * norm, up_d * norm, down_d * norm
+        store(sums, 4 * m, up_u)
+        store(sums, 4 * m + 1, down_u)
+        store(sums, 4 * m + 2, up_d)
+        store(sums, 4 * m + 3, down_d)
+    draw, generator = uniform(generator)
+    first = where_less(pin * pin, 0.5, where_less(draw * (up_u + down_d), up_u, 1.0, -1.0), pin)
+    store(spins, i, first)
+    spin = first
+    for m in range(1, n_slices):
+        up = where_less(first, 0.0, load(sums, 4 * m + 2), load(sums, 4 * m))
+        down = where_less(first, 0.0, load(sums, 4 * m + 3), load(sums, 4 * m + 1))
+        up, down = where_less(spin, 0.0, up * kink, up), where_less(spin, 0.0, down, down * kink)
+        draw, generator = uniform(generator)
+        spin = where_less(draw * (up + down), up, 1.0, -1.0)
+        store(spins, m * n_spins + i, spin)
+    return generator
+
+
+@kernel
+def _anneal(
+    chunks: Array,
+    seeds: Array,
+    tiles: Tiles,
+    all_couplings: Array,
+    all_fields: Array,
+    all_pins: Array,
+    scales: Array,
+    kink_weights: Array,
+    states: Array,
+    spins: Array,
+    scratch: Array,
+    local: Array,
+    sums: Array,
+    lane_seeds: Array,
+) -> None:
+    fields, pins = scratch[0], scratch[1]
+    flat = spins.reshape(-1, spins.shape[2])
+    n_reads, one = len(states) // len(all_fields), np.int64(1)
+    for c in range(len(chunks)):
+        couplings, first, count = all_couplings[chunks[c, 0]], chunks[c, 1], chunks[c, 2]
+        gather(seeds, first, count, one, lane_seeds)
+        gather(all_fields, first, count, n_reads, fields)
+        gather(all_pins, first, count, n_reads, pins)
+        gather(states, first, count, one, flat)
+        generator = load_generator(lane_seeds)
+        for step in range(len(scales)):
+            for t in range(len(tiles.bounds) - 1):
+                for m in range(len(spins)):
+                    tile_fields(tiles, t, couplings, fields, spins[m], local[m])
+                for place in range(tiles.bounds[t], tiles.bounds[t + 1]):
+                    i, k = np.int64(tiles.order[place]), np.int64(place - tiles.bounds[t])
+                    generator = _redraw(
+                        spins, i, local, k, scales[step], kink_weights[step], load(pins, i),
+                        sums, generator,
+                    )  # fmt: skip
+        scatter(flat, first, count, states)

@@ -1,0 +1,68 @@
+"""D-Wave's simulated annealer, set to draw Boltzmann samples and not to optimise."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from dwave.samplers import SimulatedAnnealingSampler  # the class that `neal` exports
+
+from qbm.ising import Array, Problem, Samples
+from qbm.ising.bqm import read_spins, to_bqm
+from qbm.samplers.annealing import Annealer
+from qbm.samplers.base import State, ramp
+from qbm.support.compute import map_threads, thread_count
+
+# A call costs neal about as much as 20,000 spin updates, so smaller calls are not worth a thread.
+_UPDATES_PER_CALL = 120_000
+_MAX_CALLS = 16
+
+
+def ocean_seed(rng: np.random.Generator) -> int:
+    """Ocean takes seeds below 2^31, and its path-integral sampler treats 0 as no seed."""
+    return int(rng.integers(1, 2**31))
+
+
+def neal_settings(betas: Array) -> dict[str, Any]:
+    # Sequential Metropolis flips every spin at each sweep when the weights are near zero.
+    return {
+        "beta_schedule_type": "custom",
+        "beta_schedule": betas,
+        "proposal_acceptance_criteria": "Gibbs",
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Neal(Annealer):
+    """The schedule of `sa`, run by neal through dimod. A batch is sent as one disjoint model."""
+
+    name = "neal"
+    n_reads: int = 64
+
+    def read(
+        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
+    ) -> tuple[Samples, State]:
+        bqm, labels = to_bqm(problem), range(problem.batch * problem.n_spins)
+        settings = neal_settings(problem.beta * ramp(problem, self.n_sweeps, self.start))
+        # The split follows the work alone, so that a seed gives the same reads on any machine.
+        n_calls = self.n_reads * self.n_sweeps * len(labels) // _UPDATES_PER_CALL
+        n_calls = 2 ** int(np.log2(np.clip(n_calls, 1, min(_MAX_CALLS, self.n_reads))))
+        shares = np.array_split(np.arange(self.n_reads), n_calls)
+        # neal's generator starts unmixed, which biases the first read of a short chain.
+        n_spare = int(self.n_sweeps < 10)
+        if initial is None:
+            starts = 2 * rng.integers(2, size=(self.n_reads, len(labels)), dtype=np.int8) - 1
+        else:
+            starts = initial.swapaxes(0, 1).reshape(self.n_reads, len(labels))
+
+        def call(job: tuple[Array, int]) -> Array:
+            reads, seed = job
+            states = starts[np.concatenate([reads[:n_spare], reads])]
+            answer = SimulatedAnnealingSampler().sample(
+                bqm, initial_states=(states, labels), seed=seed, **settings
+            )
+            return read_spins(answer, labels)[0][n_spare:]
+
+        jobs = [(reads, ocean_seed(rng)) for reads in shares]
+        spins = np.concatenate(map_threads(call, jobs, thread_count(self.n_threads)))
+        by_row = spins.reshape(self.n_reads, problem.batch, problem.n_spins).swapaxes(0, 1)
+        return Samples.once_each(problem, by_row), state

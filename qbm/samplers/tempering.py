@@ -1,0 +1,95 @@
+"""Parallel tempering that tunes its own ladder."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qbm.ising import Array, Problem, Samples
+from qbm.samplers.base import State, SweepingSampler
+from qbm.samplers.kernels.exchange import exchange
+from qbm.support.errors import check_count
+
+# New chains are tuned in rounds, and the last round, at a settled ladder, is half the burn-in.
+_ROUNDS = (1 / 16, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
+_TARGET_REJECTION = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParallelTempering(SweepingSampler):
+    """`n_reads` persistent ladders from independent spins up to the problem.
+
+    The lowest rung has the problem's own mean spins, which makes the path short, and it is
+    redrawn at every sweep. The rungs move until all swaps are refused equally often. Unless
+    `n_rungs` is set, their number follows the problem, up to `max_rungs`.
+    """
+
+    name = "pt"
+    persistent = True
+    n_reads: int = 64
+    n_sweeps: int = 6
+    burn_in: int = 320
+    n_rungs: int | None = None
+    max_rungs: int = 32
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("burn_in", self.burn_in, low=16)
+        check_count("max_rungs", self.max_rungs, low=2, high=1024)
+        if self.n_rungs is not None:
+            check_count("n_rungs", self.n_rungs, low=2, high=1024)
+
+    def read(
+        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
+    ) -> tuple[Samples, State]:
+        if not state:
+            state = self._burn_in(problem, rng)
+        if initial is not None:
+            below = state["replicas"][:, :, :-1]
+            state = state | {"replicas": np.concatenate([below, initial[:, :, None]], axis=2)}
+        state = self._advance(problem, state, self.n_sweeps, rng)
+        samples = Samples.once_each(problem, state["replicas"][:, :, -1])
+        return samples, self._tune(state, rate=0.05)
+
+    def diagnostics(self, state: State) -> dict[str, float]:
+        if not state:
+            return {}
+        return {"rungs": len(state["ladder"]), "swap_rate": 1 - float(state["rejections"].mean())}
+
+    def _burn_in(self, problem: Problem, rng: np.random.Generator) -> State:
+        n_rungs = self.n_rungs or min(8, self.max_rungs)
+        state = {
+            "ladder": np.linspace(0, 1, n_rungs),
+            "replicas": np.zeros((problem.batch, self.n_reads, n_rungs, problem.n_spins), np.int8),
+            "means": np.zeros(problem.fields.shape),
+        }
+        for share in _ROUNDS:
+            state = self._advance(problem, state, int(share * self.burn_in), rng)
+            if share != _ROUNDS[-1]:
+                state = self._tune(state, rate=0.7)
+        return state
+
+    def _advance(
+        self, problem: Problem, state: State, n_sweeps: int, rng: np.random.Generator
+    ) -> State:
+        # Shrinking the means keeps every state within reach of the lowest rung.
+        base = -np.arctanh(0.98 * state["means"]) / problem.beta
+        replicas, rejections = exchange(
+            problem, state["ladder"], state["replicas"], base, n_sweeps, rng, self.n_threads
+        )
+        return state | {"replicas": replicas, "rejections": rejections}
+
+    def _tune(self, state: State, rate: float) -> State:
+        """Move the base and the ladder by the share `rate` towards their ideals."""
+        ladder, replicas = state["ladder"], state["replicas"]
+        means = state["means"] + rate * (replicas[:, :, -1].mean(axis=1) - state["means"])
+        barrier = np.concatenate([[0], np.cumsum(np.maximum(state["rejections"], 1e-3))])
+        wanted = 1 + barrier[-1] / _TARGET_REJECTION
+        n_rungs = len(ladder)
+        if self.n_rungs is None and not n_rungs - 1.5 < wanted < n_rungs + 0.2:
+            n_rungs = int(np.clip(np.ceil(wanted), 2, self.max_rungs))
+        ideal = np.interp(np.linspace(0, barrier[-1], n_rungs), barrier, ladder)
+        if n_rungs == len(ladder):
+            ideal = ladder + rate * (ideal - ladder)
+        else:
+            replicas = replicas[:, :, np.abs(ideal[:, None] - ladder).argmin(axis=1)]
+        return state | {"ladder": ideal, "replicas": replicas, "means": means}

@@ -1,0 +1,1 @@
+"""Plumbing that every row uses: errors, random streams, files, compilation."""
