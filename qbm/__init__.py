@@ -1,3 +1,40 @@
-"""Boltzmann machines trained by annealing."""
+"""Boltzmann machines trained by annealing.
+
+Names are imported on first use, so that `import qbm` and `qbm --help` start at once.
+"""
+
+import importlib
+from typing import Any
 
 __version__ = "0.1.0"
+
+_HOMES = {
+    "RBM": "qbm.estimators.layered",
+    "DBM": "qbm.estimators.layered",
+    "QBM": "qbm.estimators.quantum",
+    "BoltzmannMachine": "qbm.estimators.general",
+    "RBMClassifier": "qbm.estimators.classifiers",
+    "DBNClassifier": "qbm.estimators.classifiers",
+    "load": "qbm.loading",
+    "free_energy": "qbm.evaluation.free_energy",
+    "Estimate": "qbm.ising",
+    "InputError": "qbm.support.errors",
+    "SamplerError": "qbm.support.errors",
+    "DivergenceError": "qbm.support.errors",
+    "baselines": "qbm.estimators.baselines",
+    "data": "qbm.data",
+    "plots": "qbm.plots",
+    "samplers": "qbm.samplers",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'qbm' has no attribute {name!r}")
+    module = importlib.import_module(_HOMES[name])
+    return getattr(module, name, module)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,7 +6,7 @@ from dataclasses import replace
 import dimod
 import numpy as np
 
-from qbm.ising.graph import Array, LayeredGraph, SparseGraph
+from qbm.ising.graph import Array, Graph, LayeredGraph, SparseGraph
 from qbm.ising.problem import Problem
 from qbm.support.errors import InputError, SamplerError, check_number, check_positive
 
@@ -61,6 +61,24 @@ def from_bqm(
         problem = Problem.single(LayeredGraph(sizes), fields[order], block, beta, gamma)
         labels = [labels[index] for index in order]
     return replace(problem, offset=np.array([offset])), labels
+
+
+def on_graph(bqm: dimod.BQM, graph: Graph, labels: Sequence[Hashable]) -> Problem:
+    """`bqm` on a given graph, whose spins are the variables `labels`."""
+    problem, own_labels = from_bqm(bqm)
+    place = {label: k for k, label in enumerate(labels)}
+    places = np.array([place[label] for label in own_labels], int)
+    fields, couplings = np.zeros(graph.n_spins), np.zeros(graph.n_edges)
+    fields[places] = problem.fields[0]
+    coupled = problem.couplings[0] != 0
+    ends = places[problem.graph.edges[coupled]]
+    wanted, present = (np.sort(pairs) @ [graph.n_spins, 1] for pairs in (ends, graph.edges))
+    if (absent := ~np.isin(wanted, present)).any():
+        first, second = (labels[end] for end in ends[absent.argmax()])
+        raise InputError(f"The model couples {first!r} and {second!r}, which this machine cannot.")
+    order = np.argsort(present)
+    couplings[order[np.searchsorted(present, wanted, sorter=order)]] = problem.couplings[0, coupled]
+    return replace(Problem.single(graph, fields, couplings), offset=problem.offset)
 
 
 def _second_layer(n_spins: int, heads: Array, tails: Array) -> Array | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from qbm.ising.graph import Array
+from qbm.ising.graph import Array, as_slice, precision, sampling_precision
 from qbm.ising.problem import Problem
 
 
@@ -29,7 +29,7 @@ class Ensemble(Protocol):
 
 
 def pair_sums(problem: Problem, spins: Array, weights: Array) -> Array:
-    weighted = spins * weights[..., None]
+    weighted = spins * weights[..., None].astype(precision(spins))
     return problem.graph.pair_sums(problem.by_group(weighted), problem.by_group(spins))
 
 
@@ -65,15 +65,16 @@ class Samples:
         No edge lies inside a colour, so the moments keep their expectation and lose variance.
         The formula is classical, so quantum readouts stay as they are.
         """
-        problem, spins = self.problem, self.spins.astype(float)
+        problem, spins = self.problem, self.spins.astype(sampling_precision(self.problem.graph))
         if problem.gamma == 0:
             colour = problem.graph.colours[0]
-            spins[..., colour] = np.tanh(-problem.beta * problem.local_fields(spins, colour))
+            fields = problem.local_fields(spins, colour)
+            spins[..., as_slice(colour)] = np.tanh(-problem.beta * fields)
         return spins
 
     def moments(self, row_weights: Array) -> Moments:
         spins, weights = self.smoothed_spins(), self.weights
-        means = (weights[:, None] @ spins)[:, 0]
+        means = (weights[:, None].astype(spins.dtype) @ spins)[:, 0].astype(float)
         return Moments(means, pair_sums(self.problem, spins, weights * row_weights[:, None]))
 
     def coupling_energies(self) -> Array:

@@ -16,6 +16,17 @@ from qbm.support.compute import kernel
 Array = NDArray[Any]
 
 
+def precision(spins: Array) -> type[np.floating[Any]]:
+    """Products are single precision, and twice as fast, only for spins given in it."""
+    return np.float32 if spins.dtype == np.float32 else np.float64
+
+
+def as_slice(indices: Array) -> Array | slice:
+    """The same selection; a consecutive run is a slice, which NumPy copies far faster."""
+    consecutive = len(indices) and (np.diff(indices) == 1).all()
+    return slice(indices[0], indices[-1] + 1) if consecutive else indices
+
+
 @dataclass(frozen=True)
 class LayeredGraph:
     """Layers in a row, each fully coupled to the next, so that sums are matrix products."""
@@ -59,17 +70,17 @@ class LayeredGraph:
         """sum_j J_ij s_j for every spin i, or for the spins `onto`."""
         wanted = np.zeros(self.n_spins, bool)
         wanted[slice(None) if onto is None else onto] = True
-        sums = np.zeros((max(len(couplings), len(spins)), *spins.shape[1:]))
+        dtype = precision(spins)
+        sums = np.zeros((max(len(couplings), len(spins)), *spins.shape[1:]), dtype)
         for block, (a, b) in zip(self.blocks(couplings), pairwise(self.layers), strict=True):
-            if wanted[b].any():
-                sums[..., b] += spins[..., a] @ block
-            if wanted[a].any():
-                sums[..., a] += spins[..., b] @ block.swapaxes(1, 2)
-        return sums if onto is None else sums[..., onto]
+            for source, target, matrix in ((a, b, block), (b, a, block.swapaxes(1, 2))):
+                if wanted[target].any() and spins[..., source].any():  # clamping leaves zeros
+                    sums[..., target] += spins[..., source] @ matrix.astype(dtype, copy=False)
+        return sums if onto is None else sums[..., as_slice(onto)]
 
     def pair_sums(self, left: Array, right: Array) -> Array:
         """sum over rows of left_i right_j for every edge (i, j), as (groups, n_edges)."""
-        sums = np.empty((len(left), self.n_edges))
+        sums = np.empty((len(left), self.n_edges), precision(left))
         for block, (a, b) in zip(self.blocks(sums), pairwise(self.layers), strict=True):
             np.matmul(left[..., a].swapaxes(1, 2), right[..., b], out=block)
         return sums
@@ -133,6 +144,11 @@ class SparseGraph:
 
 
 Graph = LayeredGraph | SparseGraph
+
+
+def sampling_precision(graph: Graph) -> type[np.floating[Any]]:
+    """For sums over a batch or reads, whose noise is far above rounding: single if that pays."""
+    return np.float32 if graph.n_edges > 4096 else np.float64
 
 
 def _rows_last(spins: Array) -> Array:

@@ -67,7 +67,7 @@ class Problem:
         """dE/ds_i = h_i + sum_j J_ij s_j, for `spins` (batch, n_reads, n_spins)."""
         sums = self.graph.neighbour_sums(self.couplings, self.by_group(spins), onto)
         fields = self.fields if onto is None else self.fields[:, onto]
-        return sums.reshape(*spins.shape[:2], fields.shape[1]) + fields[:, None]
+        return sums.reshape(*spins.shape[:2], fields.shape[1]) + fields[:, None].astype(sums.dtype)
 
     def coupling_energies(self, spins: Array) -> Array:
         """sum_(ij) J_ij s_i s_j as (batch, n_reads), for `spins` (batch, n_reads, n_spins)."""

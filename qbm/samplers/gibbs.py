@@ -6,6 +6,7 @@ import numpy as np
 
 from qbm.ising import Array, Problem, Samples
 from qbm.ising.ensemble import draw_spins
+from qbm.ising.graph import precision
 from qbm.samplers.base import State, SweepingSampler, ramp
 from qbm.samplers.kernels.anneal import anneal
 from qbm.support.errors import check_count, check_flag
@@ -69,7 +70,7 @@ class ContrastiveDivergence(SweepingSampler):
         return Samples.once_each(problem, spins), state
 
     def _sweep_grey(self, problem: Problem, start: Array, rng: np.random.Generator) -> Array:
-        spins = start.astype(float)
+        spins = start.astype(precision(start))
         for k, colour in enumerate(problem.graph.colours):
             means = np.tanh(-problem.beta * problem.local_fields(spins, colour))
             spins[..., colour] = means if k and self.probabilities else draw_spins(means, rng)

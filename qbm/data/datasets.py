@@ -1,0 +1,92 @@
+"""The data sets that have names."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn import datasets
+from sklearn.model_selection import train_test_split
+
+from qbm.data.mnist import read_mnist
+from qbm.ising import Array
+from qbm.support.errors import check_choice
+from qbm.support.randomness import stream
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Rows as arrays or DataFrames. `test` is `train` where the whole distribution is known."""
+
+    name: str
+    train: Any
+    test: Any
+    train_labels: Any = None
+    test_labels: Any = None
+    image_shape: tuple[int, int] | None = None
+
+
+def bars_and_stripes(side: int = 4) -> Array:
+    """The 2^(side + 1) - 2 distinct images whose rows, or whose columns, are each of one value."""
+    lines = np.array(list(itertools.product([0, 1], repeat=side)), np.uint8)
+    return np.unique(np.vstack([np.repeat(lines, side, axis=1), np.tile(lines, side)]), axis=0)
+
+
+def _bars_and_stripes(name: str) -> Dataset:
+    patterns = bars_and_stripes()
+    return Dataset(name, patterns, patterns, image_shape=(4, 4))
+
+
+def _digits(name: str) -> Dataset:
+    pixels, labels = datasets.load_digits(return_X_y=True)
+    images = pixels / 16 if name == "digits-grey" else (pixels > 7).astype(np.uint8)
+    return Dataset(name, images[:1500], images[1500:], labels[:1500], labels[1500:], (8, 8))
+
+
+def _iris(name: str) -> Dataset:
+    iris = datasets.load_iris()
+    labels = iris.target_names[iris.target]
+    split = train_test_split(iris.data, labels, test_size=50, stratify=labels, random_state=0)
+    return Dataset(name, *split)
+
+
+def _modes(name: str) -> Dataset:
+    """Four random 48-bit centres, of weights 0.4, 0.3, 0.2 and 0.1, with 5% of bits flipped."""
+    rng = stream(0, name)
+    centres, labels = rng.integers(2, size=(4, 48)), rng.choice(4, 3000, p=[0.4, 0.3, 0.2, 0.1])
+    rows = (centres[labels] ^ (rng.random((3000, 48)) < 0.05)).astype(np.uint8)
+    return Dataset(name, rows[:2000], rows[2000:], labels[:2000], labels[2000:], (6, 8))
+
+
+def _mnist(name: str) -> Dataset:
+    train, train_labels, test, test_labels = read_mnist()
+
+    def convert(images: Array, part: str) -> Array:
+        if name == "mnist-grey":
+            return images / np.float32(255)
+        if name == "mnist-stochastic":
+            return (stream(0, part).integers(255, size=images.shape, dtype=np.uint8) < images).view(
+                np.uint8
+            )
+        return (images > 127).view(np.uint8)
+
+    images = convert(train, "train"), convert(test, "test")
+    return Dataset(name, *images, train_labels, test_labels, (28, 28))
+
+
+DATASETS: dict[str, Callable[[str], Dataset]] = {
+    "digits": _digits,
+    "digits-grey": _digits,
+    "bars-and-stripes": _bars_and_stripes,
+    "iris": _iris,
+    "modes": _modes,
+    "mnist": _mnist,
+    "mnist-stochastic": _mnist,
+    "mnist-grey": _mnist,
+}
+
+
+def load(name: str) -> Dataset:
+    check_choice("data set", name, DATASETS)
+    return DATASETS[name](name)

@@ -1,0 +1,259 @@
+"""A table's columns as units, by a rule learned on the training rows, and back again."""
+
+import re
+import warnings
+from dataclasses import asdict, dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qbm.ising import Array
+from qbm.support.errors import InputError, unknown
+
+MAX_LEVELS = 100
+N_BINS = 8
+_TRUTH = dict.fromkeys(["yes", "y", "true", "t", "on"], 1) | dict.fromkeys(
+    ["no", "n", "false", "f", "off"], 0
+)
+_IDENTIFIER_NAME = re.compile(r"(.*[\W_])?(id|index|key|uuid)|unnamed: \d+|", re.IGNORECASE)
+
+
+def truth(value: Any) -> int | None:
+    """1 or 0 for a boolean, for 1 or 0, and for words like yes or no in any letter case."""
+    if isinstance(value, str):
+        return _TRUTH.get(value.strip().casefold())
+    return int(value) if value in (0, 1) else None
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one column becomes units.
+
+    kind         units                                    `values`
+    binary       one                                      those of 0 and of 1
+    probability  one, equal to the value                  none
+    category     one per level; none on for a new level   the levels
+    ordered      unit k is on above `cuts[k]`             each bin's median
+    identifier   none                                     none
+    """
+
+    name: str
+    kind: str
+    values: list[Any]
+    cuts: list[float]
+
+    @property
+    def width(self) -> int:
+        widths = {"category": len(self.values), "ordered": len(self.cuts), "identifier": 0}
+        return widths.get(self.kind, 1)
+
+    def rule(self) -> str:
+        shown = [f"{v:g}" if isinstance(v, float) else str(v) for v in self.values]
+        if self.kind == "binary":
+            return f"1 unit: {shown[0]} is 0, {shown[1]} is 1"
+        if self.kind == "category":
+            return f"{self.width} units, one each for " + ", ".join(shown)
+        if self.kind == "ordered":
+            return f"{self.width} units, on above " + ", ".join(f"{cut:.6g}" for cut in self.cuts)
+        return "1 unit: the value is its probability" if self.width else "left out: an identifier"
+
+    def encode(self, cells: pd.Series) -> Array:
+        """(rows, width), with NaN where a cell is missing."""
+        codes, distinct = pd.factorize(cells)
+        units = np.full((len(distinct) + 1, self.width), np.nan, np.float32)  # code -1: missing
+        for k, value in enumerate(distinct):
+            encoded = self._encode_value(value)
+            if encoded is None:
+                raise InputError(
+                    f"Row {cells.index[np.argmax(codes == k)]}, column {self.name!r}: cannot encode"
+                    f" {str(value)!r}. The training rows gave the rule: {self.rule()}."
+                )
+            units[k] = encoded
+        if self.kind == "category" and (new := distinct[units[:-1].sum(axis=1) == 0]).size:
+            warnings.warn(
+                f"Column {self.name!r} has levels that no training row had, such as {new[0]!r}."
+                " None of its units is on for them.",
+                stacklevel=2,
+            )
+        return units[codes]
+
+    def _encode_value(self, value: Any) -> Any:
+        if self.kind == "category":
+            return [_same(level, value) for level in self.values]
+        if self.kind == "binary":
+            if [truth(level) for level in self.values] == [0, 1]:
+                return truth(_as_number(value, otherwise=value))
+            return next((k for k, level in enumerate(self.values) if _same(level, value)), None)
+        number = _as_number(value, otherwise=np.nan)
+        if self.kind == "probability":
+            return number if 0 <= number <= 1 else None
+        return np.greater(number, self.cuts) if np.isfinite(number) else None
+
+    def decode(self, units: Array) -> Array:
+        """The value that `units` (rows, width), which may be probabilities, stand for."""
+        if self.kind == "probability":
+            return units[:, 0]
+        chosen = units.argmax(axis=1) if self.kind == "category" else (units > 0.5).sum(axis=1)
+        return pd.Series(self.values).to_numpy()[chosen]
+
+
+def _as_number(value: Any, otherwise: Any) -> Any:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return otherwise
+
+
+def _same(level: Any, value: Any) -> bool:
+    # A file of new rows may hold only the numbers of a column that also had text.
+    if isinstance(level, str) != isinstance(value, str):
+        return bool(
+            _as_number(level, level) == _as_number(value, value) or str(level) == str(value)
+        )
+    return bool(level == value)
+
+
+def _learn_column(name: str, cells: pd.Series, all_probabilities: bool) -> Column:
+    declared = isinstance(cells.dtype, pd.CategoricalDtype)
+    cells = cells.astype(object).infer_objects() if declared or cells.dtype == object else cells
+    numeric = pd.api.types.is_numeric_dtype(cells)
+    if numeric and not np.isfinite(cells.to_numpy(float)).all():
+        row = cells.index[np.argmin(np.isfinite(cells.to_numpy(float)))]
+        raise InputError(f"Row {row}, column {name!r}: the value is inf.")
+    levels = sorted(cells.unique().tolist() if numeric else map(str, cells.unique()))
+    if (pair := _two_values(levels)) is not None:
+        return Column(name, "binary", pair, [])
+    if not declared and _is_identifier(name, levels, len(cells), numeric):
+        return Column(name, "identifier", [], [])
+    if numeric and not declared and len(levels) > 1:
+        return Column(name, "probability", [], []) if all_probabilities else _binned(name, cells)
+    if len(levels) > MAX_LEVELS:
+        raise InputError(
+            f"Column {name!r} has {len(levels):,} different values, such as {levels[0]!r}, and a"
+            f" category may have {MAX_LEVELS}. Leave it out (--ignore), or group its values."
+        )
+    if len(levels) == 1 and numeric:
+        return Column(name, "ordered", [levels[0]] * 2, [float(levels[0])])
+    return Column(name, "category", levels, [])
+
+
+def _two_values(levels: list[Any]) -> list[Any] | None:
+    """The values of 0 and of 1, if the column is binary."""
+    meanings = {truth(level) for level in levels}
+    if None not in meanings and (len(meanings) == 2 or not isinstance(levels[0], str)):
+        spelled = {truth(level): level for level in levels}  # lower case sorts last, and wins
+        return [spelled[k] if k in spelled else type(levels[0])(k) for k in (0, 1)]
+    if levels == [-1]:
+        return [-1, 1]
+    return levels if len(levels) == 2 and not all(map(_is_grey, levels)) else None
+
+
+def _is_grey(level: Any) -> bool:
+    return isinstance(level, float) and 0 <= level <= 1
+
+
+def _is_identifier(name: str, levels: list[Any], n_rows: int, numeric: bool) -> bool:
+    if len(levels) < n_rows or (numeric and any(level != int(level) for level in levels)):
+        return False
+    if _IDENTIFIER_NAME.fullmatch(name):
+        return True
+    # Twenty measurements from so narrow a range would almost surely repeat a value.
+    return n_rows >= 20 and levels[-1] - levels[0] < 1.5 * n_rows if numeric else n_rows >= 10
+
+
+def _binned(name: str, cells: pd.Series) -> Column:
+    """Up to N_BINS bins of about equal counts, cut half way between neighbouring values."""
+    values = np.sort(cells.to_numpy())
+    tops = levels = np.unique(values)
+    if len(levels) > N_BINS:
+        tops = np.quantile(values, np.arange(1, N_BINS) / N_BINS, method="lower")
+    places = np.unique(np.minimum(np.searchsorted(levels, tops), len(levels) - 2))
+    cuts = levels[places] / 2 + levels[places + 1] / 2
+    bins = np.split(values, np.searchsorted(values, cuts, side="right"))
+    return Column(name, "ordered", [part[len(part) // 2].item() for part in bins], cuts.tolist())
+
+
+def check_complete(table: pd.DataFrame) -> None:
+    for name, cells in table.items():
+        if (missing := cells.isna().to_numpy()).any():
+            raise InputError(
+                f"Row {table.index[missing.argmax()]}, column {str(name)!r} is missing (NaN), one"
+                f" of {table.isna().to_numpy().sum():,} missing cells. Drop such rows"
+                " (--drop-missing), or fill them from a trained model (qbm impute)."
+            )
+
+
+def _with_text_names(table: pd.DataFrame) -> pd.DataFrame:
+    table = table.rename(columns=str)
+    if table.columns.has_duplicates:
+        raise InputError(f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}.")
+    return table
+
+
+@dataclass(frozen=True)
+class Encoding:
+    columns: list[Column]
+
+    @classmethod
+    def learn(cls, table: pd.DataFrame) -> "Encoding":
+        table = _with_text_names(table)
+        if table.empty:
+            raise InputError(f"The table has {len(table)} rows and {table.shape[1]} columns.")
+        check_complete(table)
+        # A table of grey values means what the same array would mean.
+        grey = all(
+            pd.api.types.is_numeric_dtype(cells) and cells.min() >= 0 and cells.max() <= 1
+            for _, cells in table.items()
+        )
+        encoding = cls([_learn_column(str(name), cells, grey) for name, cells in table.items()])
+        if not encoding.used:
+            raise InputError("Every column looks like an identifier, so there is nothing to learn.")
+        return encoding
+
+    @classmethod
+    def from_settings(cls, settings: list[dict[str, Any]]) -> "Encoding":
+        return cls([Column(**column) for column in settings])
+
+    def to_settings(self) -> list[dict[str, Any]]:
+        return [asdict(column) for column in self.columns]
+
+    @property
+    def used(self) -> list[tuple[Column, slice]]:
+        """The columns that have units, each with the place of its units."""
+        bounds = pairwise(accumulate((column.width for column in self.columns), initial=0))
+        return [(c, slice(*b)) for c, b in zip(self.columns, bounds, strict=True) if c.width]
+
+    def __str__(self) -> str:
+        return "\n".join(f"{column.name}: {column.rule()}" for column in self.columns)
+
+    def encode(self, table: pd.DataFrame, allow_missing: bool = False) -> Array:
+        """Units (rows, width). Columns are matched by name, and any others are passed over."""
+        table, used = _with_text_names(table), self.used
+        for column, _ in used:
+            if column.name not in table:
+                nearest = unknown("column", column.name, table.columns)
+                raise InputError(
+                    f"The data lacks a column that the model was trained on. {nearest}"
+                )
+        if not allow_missing:
+            check_complete(table[[column.name for column, _ in used]])
+        grey = allow_missing or any(column.kind == "probability" for column, _ in used)
+        units = np.empty((len(table), used[-1][1].stop), np.float32 if grey else np.uint8)
+        for column, place in used:
+            units[:, place] = column.encode(table[column.name])
+        return units
+
+    def decode(self, units: Array) -> pd.DataFrame:
+        return pd.DataFrame({c.name: c.decode(units[:, place]) for c, place in self.used})
+
+    def fill(self, table: pd.DataFrame, units: Array) -> pd.DataFrame:
+        """`table` with its missing cells decoded from `units`. Other cells stay as they are."""
+        filled, names = table.copy(), {str(name): name for name in table.columns}
+        for column, place in self.used:
+            cells = table[names[column.name]]
+            if cells.isna().any():
+                values = cells.astype(object).where(cells.notna(), column.decode(units[:, place]))
+                filled[names[column.name]] = values.infer_objects()
+        return filled

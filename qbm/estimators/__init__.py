@@ -1,0 +1,1 @@
+"""The scikit-learn estimators that users hold, and their baselines."""

@@ -1,0 +1,41 @@
+"""Baselines from scikit-learn. Each tunes itself by cross-validation on the rows that it is given."""
+
+from typing import Any
+
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import MinMaxScaler
+from sklearn.svm import SVC
+
+
+def _tuned(model: Any, grid: dict[str, list[Any]], random_state: int, cv: Any) -> GridSearchCV:
+    folds = cv or StratifiedKFold(3, shuffle=True, random_state=random_state)
+    pipeline = Pipeline([("scale", MinMaxScaler()), ("model", model)])
+    return GridSearchCV(
+        pipeline, {f"model__{key}": values for key, values in grid.items()}, cv=folds
+    )
+
+
+def linear_svm(random_state: int = 0, cv: Any = None) -> GridSearchCV:
+    """A soft-margin SVM with the hinge loss, one class against another."""
+    return _tuned(SVC(kernel="linear"), {"C": [0.01, 0.1, 1, 10, 100]}, random_state, cv)
+
+
+def rbf_svm(random_state: int = 0, cv: Any = None) -> GridSearchCV:
+    grid = {"C": [1, 10, 100], "gamma": ["scale", 0.01, 0.1, 1.0]}
+    return _tuned(SVC(kernel="rbf"), grid, random_state, cv)
+
+
+def sigmoid_network(
+    random_state: int = 0, cv: Any = None, hidden: tuple[tuple[int, ...], ...] = ((64,), (32, 32))
+) -> GridSearchCV:
+    """A multilayer network of sigmoid units, chosen among the shapes `hidden`."""
+    network = MLPClassifier(
+        activation="logistic", learning_rate_init=0.01, max_iter=2000, random_state=random_state
+    )
+    grid = {"hidden_layer_sizes": list(hidden), "alpha": [1e-4, 1e-2, 1e-1]}
+    return _tuned(network, grid, random_state, cv)
+
+
+BASELINES = {"linear SVM": linear_svm, "RBF SVM": rbf_svm, "sigmoid network": sigmoid_network}

@@ -1,0 +1,227 @@
+"""Classifiers built from RBMs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from qbm.data.rows import Rows
+from qbm.estimators.base import Data, Estimator
+from qbm.estimators.layered import greedy_stage, hidden_sizes
+from qbm.ising import Array, LayeredGraph
+from qbm.models.machine import Machine, check_size
+from qbm.models.network import forward
+from qbm.samplers import resolve
+from qbm.support.compute import serial_blas
+from qbm.support.errors import InputError, check_choice, check_count, check_number, check_positive
+from qbm.support.randomness import stream
+from qbm.support.state import State
+from qbm.training.backpropagation import BackpropagationStage, layers_of
+from qbm.training.objectives import Discriminative, Generative, Labels, Objective
+from qbm.training.stages import BoltzmannStage, Stage
+
+MAX_CLASSES = 1000
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Classifier(ClassifierMixin, Estimator):
+    """Any labels, and any numeric features: those outside [0, 1] are scaled by the training range."""
+
+    def _log_odds(self, inputs: Array) -> Array:
+        """(rows, n_classes): ln P(class | row), up to a constant per row."""
+        raise NotImplementedError
+
+    def _read_rows(self, X: Any, reset: bool) -> Rows:
+        raw = Rows(self._matrix(X, reset))
+        raw.check(probabilities=False)
+        if reset:
+            self.scale_ = raw.range()
+        return Rows(raw.matrix, self.scale_)
+
+    def _read(self, X: Any, y: Any, reset: bool) -> Data:
+        if y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        rows, labels = self._read_rows(X, reset), column_or_1d(y, warn=True)
+        if len(labels) != rows.n_rows:
+            raise InputError(f"There are {rows.n_rows} rows, but {len(labels)} labels.")
+        if (missing := pd.isna(labels)).any():
+            raise InputError(
+                f"The label of row {missing.argmax()} (counting from 0) is missing (NaN)."
+            )
+        if reset:
+            try:
+                check_classification_targets(labels)
+            except ValueError as error:
+                raise InputError(str(error)) from error
+            self.classes_ = np.unique(labels)
+            self.label_name_ = (
+                str(y.name) if isinstance(y, pd.Series) and y.name is not None else None
+            )
+            if not 2 <= len(self.classes_) <= MAX_CLASSES:
+                raise InputError(
+                    f"The labels hold {len(self.classes_):,} class(es); from 2 to {MAX_CLASSES:,} are needed."
+                )
+        return Data(rows, pd.Index(self.classes_).get_indexer(labels))  # -1: a new class
+
+    def _one_hot(self, data: Data) -> Array:
+        return np.equal.outer(np.asarray(data.classes), np.arange(len(self.classes_)))
+
+    def _log_probabilities(self, rows: Rows) -> Array:
+        with serial_blas():
+            odds = [
+                self._log_odds(chunk[first : first + 256])
+                for chunk in rows.chunks()
+                for first in range(0, len(chunk), 256)
+            ]
+        return log_softmax(np.concatenate(odds), axis=1)
+
+    def _validation_score(self, data: Data) -> float:
+        """The mean ln P(class | row), over the rows whose class was seen in training."""
+        return float(self._log_probabilities(data.rows)[self._one_hot(data)].mean())
+
+    def predict_log_proba(self, X: Any) -> Array:
+        self._states()
+        return self._log_probabilities(self._read_rows(X, reset=False))
+
+    def predict_proba(self, X: Any) -> Array:
+        """(rows, classes), in the order of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> Array:
+        likeliest = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {
+            "classes": self.classes_,
+            "class_type": self.classes_.dtype.str,
+            "label_name": self.label_name_,
+            "scale": self.scale_,
+        }
+
+    @classmethod
+    def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
+        model = super()._restored(settings, arrays, folder)
+        model.classes_ = np.array(settings["classes"], settings["class_type"])
+        model.label_name_, model.scale_ = settings["label_name"], np.array(settings["scale"])
+        return model
+
+
+@dataclass(eq=False, repr=False)
+class RBMClassifier(Classifier):
+    """An RBM over the features and one unit per class. P(class | row) is exact.
+
+    Parameters
+    ----------
+    objective : "hybrid", "generative" or "discriminative"
+        -ln P(class | row), -ln P(row, class), or the first plus `generative_weight` times the
+        second. The discriminative objective needs no sampler.
+    """
+
+    n_hidden: int = 64
+    objective: str = "hybrid"
+    generative_weight: float = 0.3
+
+    def _check_model(self, data: Data) -> None:
+        check_count("n_hidden", self.n_hidden)
+        check_choice("objective", self.objective, ("hybrid", "generative", "discriminative"))
+        check_positive("generative_weight", self.generative_weight)
+        check_size(LayeredGraph((data.rows.width + len(self.classes_), self.n_hidden)))
+
+    def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
+        rows, one_hot, batches = data.rows, self._one_hot(data), self._batches(data, "train")
+        means = np.concatenate([rows.means, one_hot.mean(axis=0)])
+        graph = LayeredGraph((len(means), int(self.n_hidden)))
+        optimiser = self._optimiser(graph, self.n_updates_)
+        initial = optimiser.start(graph, means, rows.n_rows, stream(self.seed_, "weights"))
+
+        def batch(step: int) -> Array:
+            indices = batches.indices(step)
+            return np.hstack([rows.take(indices), one_hot[indices]])
+
+        objective = self._objective(initial)
+        return BoltzmannStage(
+            initial, objective, optimiser, batch, self.n_updates_, self.seed_, "train"
+        )
+
+    def _objective(self, machine: Machine) -> Objective:
+        labels = Labels(machine, len(self.classes_))
+        if self.objective == "discriminative":
+            return Discriminative(labels)
+        generative = Generative(machine, resolve(self.sampler))
+        if self.objective == "generative":
+            return generative
+        return Discriminative(labels, generative, self.generative_weight)
+
+    @property
+    def machine_(self) -> Machine:
+        """The parameters in spin units: the features, then the classes, then the hidden units."""
+        return Machine.from_state(self._states()[-1])
+
+    def _log_odds(self, inputs: Array) -> Array:
+        machine = self.machine_
+        return Labels(machine, len(self.classes_)).scores(machine.problem, 2 * inputs - 1)
+
+
+@dataclass(eq=False, repr=False)
+class DBNClassifier(Classifier):
+    """RBMs stacked by the sampler, `n_updates` each, then a sigmoid network tuned by backpropagation.
+
+    Parameters
+    ----------
+    n_epochs
+        Passes of backpropagation in batches of 100. By default, enough for 3,000 batches, and at
+        least 30.
+    backprop_rate
+        By default 0.01, and 0.1 in the classic recipe, which also has sigmoid outputs and squared
+        error in place of softmax and cross-entropy.
+    ridge
+        The penalty per row of the least-squares fit from which the output layer starts.
+    """
+
+    n_hidden: tuple[int, ...] = (32, 32)
+    n_epochs: int | None = None
+    backprop_rate: float | None = None
+    ridge: float = 1e-4
+
+    def _n_stages(self) -> int:
+        return len(hidden_sizes(self.n_hidden)) + 1
+
+    def _check_model(self, data: Data) -> None:
+        check_size(LayeredGraph((data.rows.width, *hidden_sizes(self.n_hidden))))
+        check_number("ridge", self.ridge)
+        if self.n_epochs is not None:
+            check_count("n_epochs", self.n_epochs, low=0)
+        if self.backprop_rate is not None:
+            check_positive("backprop_rate", self.backprop_rate, high=10)
+
+    def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
+        if k < self._stages_needed - 1:
+            return greedy_stage(
+                self, hidden_sizes(self.n_hidden)[k], earlier, data, self.n_updates_
+            )
+        classic = self.recipe == "classic"
+        enough = max(30, 3000 // -(-data.rows.n_rows // 100))
+        return BackpropagationStage(
+            [Machine.from_state(state) for state in earlier],
+            data.rows,
+            self._one_hot(data),
+            enough if self.n_epochs is None else self.n_epochs,
+            self.backprop_rate or (0.1 if classic else 0.01),
+            self.weight_decay,
+            self.ridge,
+            classic,
+            self.seed_,
+        )
+
+    def _log_odds(self, inputs: Array) -> Array:
+        sums = forward(layers_of(self._states()[-1]), inputs)[-1]
+        return -np.logaddexp(0, -sums) if self.recipe == "classic" else sums

@@ -1,0 +1,128 @@
+"""A Boltzmann machine on any graph."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import dimod
+import networkx as nx
+import numpy as np
+from dimod.variables import deserialize_variable, serialize_variable
+
+from qbm.estimators.base import Data
+from qbm.estimators.generative import GenerativeEstimator, ordered, visible_first
+from qbm.ising import Graph, SparseGraph
+from qbm.models.machine import check_counts
+from qbm.samplers import SamplerLike
+from qbm.support.errors import InputError, check_number
+from qbm.support.state import State
+
+
+def index_graph(graph: nx.Graph, nodes: Sequence[Hashable]) -> SparseGraph:
+    """A networkx graph, with its nodes numbered in this order."""
+    if loops := list(nx.nodes_with_selfloops(graph)):
+        raise InputError(f"The graph joins the node {loops[0]!r} to itself.")
+    place = {node: k for k, node in enumerate(nodes)}
+    edges = np.array([(place[u], place[v]) for u, v in graph.edges()], int).reshape(-1, 2)
+    return SparseGraph(len(nodes), np.unique(np.sort(edges), axis=0))
+
+
+def graph_settings(graph: nx.Graph) -> dict[str, Any]:
+    nodes = list(graph)
+    return {
+        "nodes": [serialize_variable(v) for v in nodes],
+        "edges": index_graph(graph, nodes).edges,
+    }
+
+
+def graph_from_settings(settings: dict[str, Any]) -> nx.Graph:
+    nodes = [deserialize_variable(node) for node in settings["nodes"]]
+    graph = nx.empty_graph(nodes)
+    graph.add_edges_from((nodes[u], nodes[v]) for u, v in settings["edges"])
+    return graph
+
+
+@dataclass(eq=False, repr=False)
+class BoltzmannMachine(GenerativeEstimator):
+    """A machine with one unit per node of a networkx `graph`, and one weight per edge.
+
+    Parameters
+    ----------
+    graph
+        By default, every pair of the data's columns is coupled.
+    visible
+        The nodes that the data's columns stand for, in order. By default all nodes.
+    gamma
+        A transverse field, trained on the likelihood bound as in `QBM`.
+    data_phase
+        As in `DBM`. Where the hidden graph is large and not bipartite, "auto" uses the sampler.
+    """
+
+    graph: nx.Graph | None = None
+    visible: Sequence[Hashable] | None = None
+    gamma: float = 0.0
+    data_phase: str = "auto"
+    sampler: SamplerLike = None
+
+    def _nodes(self, n_visible: int) -> list[Hashable]:
+        if self.graph is None and self.visible is None:
+            return list(range(n_visible))
+        if not isinstance(self.graph, nx.Graph):
+            raise InputError(f"graph must be a networkx graph, not {type(self.graph).__name__}.")
+        visible = list(self.graph if self.visible is None else self.visible)
+        if len(visible) != n_visible:
+            raise InputError(
+                f"The data gives {n_visible} units, but {len(visible)} nodes are visible."
+            )
+        return ordered(list(self.graph), visible)
+
+    def _graph(self, n_visible: int) -> Graph:
+        nodes = self._nodes(n_visible)
+        return (
+            all_pairs(n_visible, n_visible)
+            if self.graph is None
+            else index_graph(self.graph, nodes)
+        )
+
+    def _gamma(self) -> float:
+        check_number("gamma", self.gamma)
+        return self.gamma
+
+    def _data_phase(self) -> str:
+        return self.data_phase
+
+    def _check_model(self, data: Data) -> None:
+        super()._check_model(data)
+        self._labels = self._nodes(data.rows.width)
+
+    @classmethod
+    def from_bqm(
+        cls, bqm: dimod.BQM, visible: int | Sequence[Hashable] | None = None, **params: Any
+    ) -> Self:
+        """The machine with these energies. `visible` is a list of labels, or how many come first."""
+        labels, n_visible = visible_first(bqm, bqm.num_variables if visible is None else visible)
+        graph = nx.empty_graph(labels)
+        graph.add_edges_from(bqm.quadratic)
+        return cls(graph, labels[:n_visible], **params)._adopt(bqm, labels, n_visible)
+
+    def _settings(self) -> dict[str, Any]:
+        settings = super()._settings()
+        if self.graph is not None:
+            settings["params"]["graph"] = graph_settings(self.graph)
+        if self.visible is not None:
+            settings["params"]["visible"] = [serialize_variable(node) for node in self.visible]
+        return settings
+
+    @classmethod
+    def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
+        model, params = super()._restored(settings, arrays, folder), settings["params"]
+        model.graph = params["graph"] and graph_from_settings(params["graph"])
+        model.visible = params["visible"] and [deserialize_variable(v) for v in params["visible"]]
+        return model
+
+
+def all_pairs(n_spins: int, n_visible: int) -> SparseGraph:
+    """Every visible spin is coupled to every other spin."""
+    check_counts(n_spins, n_visible * n_spins - n_visible * (n_visible + 1) // 2)
+    return SparseGraph(n_spins, np.column_stack(np.triu_indices(n_visible, 1, n_spins)))

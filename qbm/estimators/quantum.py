@@ -1,0 +1,72 @@
+"""The quantum Boltzmann machine of Amin et al."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import dimod
+
+from qbm.estimators.base import Data
+from qbm.estimators.general import all_pairs
+from qbm.estimators.generative import GenerativeEstimator, visible_first
+from qbm.ising import Graph, LayeredGraph
+from qbm.models.machine import Machine
+from qbm.samplers import Exact, SamplerLike
+from qbm.support.errors import InputError, check_choice, check_count, check_flag, check_number
+from qbm.training.objectives import Objective, QuantumLikelihood
+
+
+@dataclass(eq=False, repr=False)
+class QBM(GenerativeEstimator):
+    """P(v) is the chance of measuring v in exp(-H) / Z, where H = E - gamma sum_i sigma^x_i.
+
+    Parameters
+    ----------
+    objective : "bound" or "exact"
+        The Golden-Thompson bound needs only samples. The exact likelihood is diagonalised, up to
+        12 units in all.
+    learn_gamma
+        Train gamma too; the result is `gamma_`. The bound would only drive it to zero, so this
+        needs the exact objective.
+    lateral
+        Couple the visible units to each other, as they always are without hidden units.
+    """
+
+    n_hidden: int = 4
+    gamma: float = 1.0
+    objective: str = "bound"
+    learn_gamma: bool = False
+    lateral: bool = False
+    sampler: SamplerLike = None
+
+    def _graph(self, n_visible: int) -> Graph:
+        check_count("n_hidden", self.n_hidden, low=0)
+        check_flag("lateral", self.lateral)
+        if self.lateral or self.n_hidden == 0:
+            return all_pairs(n_visible + self.n_hidden, n_visible)
+        return LayeredGraph((n_visible, int(self.n_hidden)))
+
+    def _gamma(self) -> float:
+        check_number("gamma", self.gamma)
+        return self.gamma
+
+    def _objective(self, machine: Machine, data: Data) -> Objective:
+        check_choice("objective", self.objective, ("bound", "exact"))
+        check_flag("learn_gamma", self.learn_gamma)
+        if self.learn_gamma and (self.objective == "bound" or self.gamma == 0):
+            raise InputError("learn_gamma needs objective='exact', and a first gamma above 0.")
+        if self.objective == "bound":
+            return super()._objective(machine, data)
+        if self.sampler is not None and not isinstance(self._sampler(), Exact):
+            raise InputError("objective='exact' diagonalises, and uses no sampler. Leave it out.")
+        return QuantumLikelihood(self.learn_gamma)
+
+    @property
+    def gamma_(self) -> float:
+        return self.machine_.problem.gamma
+
+    @classmethod
+    def from_bqm(cls, bqm: dimod.BQM, visible: int | Sequence[Hashable], **params: Any) -> Self:
+        """The machine whose E is this model. `visible` is a list of labels, or how many come first."""
+        labels, n_visible = visible_first(bqm, visible)
+        return cls(n_hidden=len(labels) - n_visible, **params)._adopt(bqm, labels, n_visible)

@@ -1,0 +1,1 @@
+"""Likelihoods, free energies and the sampler audit."""

@@ -1,0 +1,32 @@
+"""Opening any stored model."""
+
+from pathlib import Path
+from typing import Any
+
+from qbm.estimators.base import CHECKPOINT_FILE, MODEL_FILE
+from qbm.estimators.classifiers import DBNClassifier, RBMClassifier
+from qbm.estimators.general import BoltzmannMachine
+from qbm.estimators.layered import DBM, RBM
+from qbm.estimators.quantum import QBM
+from qbm.support.archive import damaged, read_archive
+from qbm.support.errors import InputError
+from qbm.support.files import PathLike
+
+_KINDS: list[Any] = [RBM, DBM, QBM, BoltzmannMachine, RBMClassifier, DBNClassifier]
+
+
+def load(path: PathLike) -> Any:
+    """The model in a file, or in a run's folder: its finished model, else its last checkpoint."""
+    file, folder = Path(path), None
+    if file.is_dir():
+        folder = file.resolve()
+        found = [file / name for name in (MODEL_FILE, CHECKPOINT_FILE) if (file / name).exists()]
+        if not found:
+            raise InputError(f"The folder {path} holds no {MODEL_FILE} or {CHECKPOINT_FILE}.")
+        file = found[0]
+    name, settings, arrays = read_archive(file)
+    try:
+        kind = {kind.__name__: kind for kind in _KINDS}[name]
+        return kind._restored(settings, arrays, folder)
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+        raise damaged(file, f"{type(error).__name__}: {error}") from error

@@ -1,0 +1,1 @@
+"""Parameters of Boltzmann machines, clamping and its adjoint."""

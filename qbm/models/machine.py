@@ -1,0 +1,127 @@
+"""A Boltzmann machine's parameters."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qbm.ising import Array, Graph, LayeredGraph, Problem, SparseGraph
+from qbm.models.clamping import Clamp
+from qbm.support.errors import InputError
+from qbm.support.state import State
+
+MAX_UNITS = 100_000
+MAX_WEIGHTS = 100_000_000
+
+
+def check_size(graph: Graph) -> None:
+    check_counts(graph.n_spins, graph.n_edges)
+
+
+def check_counts(n_units: int, n_weights: int) -> None:
+    if n_units > MAX_UNITS or n_weights > MAX_WEIGHTS:
+        raise InputError(
+            f"The model would have {n_units:,} units and {n_weights:,} weights."
+            f" The limits are {MAX_UNITS:,} and {MAX_WEIGHTS:,}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """One Ising `problem` at beta 1 whose first `n_visible` spins are seen.
+
+    `centre` (n_spins,) follows the mean spins under the data. Gradients are taken about it, and
+    annealing towards the model starts from it.
+    """
+
+    problem: Problem
+    n_visible: int
+    centre: Array
+
+    @classmethod
+    def centred(
+        cls, graph: Graph, n_visible: int, biases: Array, couplings: Array, centre: Array
+    ) -> "Machine":
+        """From E = sum_i a_i (s_i - c_i) + sum_(ij) J_ij (s_i - c_i)(s_j - c_j), a = `biases`."""
+        fields = biases - graph.neighbour_sums(couplings[None], centre[None, None])[0, 0]
+        return cls(Problem.single(graph, fields, couplings), n_visible, centre)
+
+    @property
+    def graph(self) -> Graph:
+        return self.problem.graph
+
+    @property
+    def centred_biases(self) -> Array:
+        return self.problem.local_fields(self.centre[None, None])[0, 0]
+
+    @property
+    def base_fields(self) -> Array:
+        """(1, n_spins): independent spins with these fields have about the centre as their mean."""
+        return -np.arctanh(0.999 * self.centre)[None]
+
+    def with_gamma(self, gamma: float) -> "Machine":
+        return replace(self, problem=replace(self.problem, gamma=float(gamma)))
+
+    def visible_clamp(self) -> Clamp:
+        return Clamp(self.graph, np.arange(self.n_visible))
+
+    def binary_parameters(self) -> tuple[Array, Array]:
+        """Biases b and weights w of the same distribution as E = -b.x - sum w_ij x_i x_j, x in 0/1."""
+        all_off = -np.ones((1, 1, self.graph.n_spins))
+        return -2 * self.problem.local_fields(all_off)[0, 0], -4 * self.problem.couplings[0]
+
+    def to_state(self) -> State:
+        problem = self.problem
+        return graph_state(self.graph) | {
+            "n_visible": np.array(self.n_visible),
+            "fields": problem.fields[0],
+            "couplings": problem.couplings[0],
+            "gamma": np.array(float(problem.gamma)),
+            "centre": self.centre,
+        }
+
+    @classmethod
+    def from_state(cls, state: State, graph: Graph | None = None) -> "Machine":
+        """Pass `graph` to reuse what it has cached."""
+        graph = graph or graph_from_state(state)
+        fields, couplings = state["fields"], state["couplings"]
+        shapes = fields.shape, state["centre"].shape, couplings.shape
+        if shapes != ((graph.n_spins,), (graph.n_spins,), (graph.n_edges,)):
+            raise ValueError("the parameters do not fit the graph")
+        problem = Problem.single(graph, fields, couplings, gamma=float(state["gamma"]))
+        return cls(problem, int(state["n_visible"]), state["centre"])
+
+
+def graph_state(graph: Graph) -> State:
+    if isinstance(graph, LayeredGraph):
+        return {"layers": np.array(graph.sizes)}
+    return {"n_spins": np.array(graph.n_spins), "edges": graph.edges}
+
+
+def graph_from_state(state: State) -> Graph:
+    graph: Graph
+    if "layers" in state:
+        graph = LayeredGraph(tuple(state["layers"].tolist()))
+        valid = min(graph.sizes) >= 0
+    else:
+        graph = SparseGraph(int(state["n_spins"]), state["edges"])
+        valid = bool(((graph.edges >= 0) & (graph.edges < graph.n_spins)).all())
+    if not valid:  # the kernels do not check bounds
+        raise ValueError("the graph refers to units that do not exist")
+    check_size(graph)
+    return graph
+
+
+def stack(rbms: list[Machine]) -> Machine:
+    """A deep machine from greedily trained RBMs, each of which saw the hidden units below it.
+
+    An RBM already implies a prior over its hidden units, so the one above would count their
+    correlations twice: its couplings are halved. Centred biases keep every unit's mean.
+    """
+    first = rbms[0]
+    sizes = (first.n_visible, *(rbm.graph.n_spins - rbm.n_visible for rbm in rbms))
+    biases = [first.centred_biases] + [rbm.centred_biases[rbm.n_visible :] for rbm in rbms[1:]]
+    centre = [first.centre] + [rbm.centre[rbm.n_visible :] for rbm in rbms[1:]]
+    couplings = [first.problem.couplings[0]] + [rbm.problem.couplings[0] / 2 for rbm in rbms[1:]]
+    return Machine.centred(
+        LayeredGraph(sizes), first.n_visible, *map(np.concatenate, (biases, couplings, centre))
+    )

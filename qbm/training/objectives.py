@@ -1,0 +1,206 @@
+"""Losses as differences of free energies, and their gradients as differences of moments."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.special import softmax
+
+from qbm.ising import Array, Moments, Problem
+from qbm.ising.ensemble import draw_spins, uncoupled_log_z
+from qbm.ising.spectrum import likelihood_derivatives
+from qbm.models.clamping import Clamp
+from qbm.models.machine import Machine
+from qbm.samplers import Exact, Gibbs, Limits, Sampler
+from qbm.samplers.exact import check_exact, exact_cost
+from qbm.samplers.mean_field import mean_field
+from qbm.support.errors import InputError, check_choice
+from qbm.support.state import State, nest, unnest
+
+DATA_PHASES = ("auto", "exact", "sampler", "mean-field")
+_SMALL = 2.0**15  # per row, in the nanoseconds of `exact_cost`
+_READS_PER_ROW = 2
+
+
+class Gradient(NamedTuple):
+    """Of the mean loss, by the fields (n_spins,), couplings (n_edges,) and gamma.
+
+    `data_means` (n_spins,) are the mean spins under this batch.
+    """
+
+    fields: Array
+    couplings: Array
+    data_means: Array
+    gamma: float = 0.0
+
+
+class Objective(Protocol):
+    """`visible` (rows, n_visible) holds the batch as spins, or as their means for grey data."""
+
+    def prepare(self, machine: Machine, rng: np.random.Generator) -> State: ...
+
+    def gradient(
+        self, machine: Machine, visible: Array, state: State, rng: np.random.Generator
+    ) -> tuple[Gradient, State]: ...
+
+    def samplers(self) -> dict[str, Sampler]:
+        """The samplers in use, by the prefix of their state."""
+        ...
+
+
+def tightest_limits(objective: Objective, state: State) -> Limits | None:
+    found = [s.limits(unnest(name, state)) for name, s in objective.samplers().items()]
+    limits = [limit for limit in found if limit is not None]
+    return Limits(*np.min(limits, axis=0)) if limits else None
+
+
+def _uniform(visible: Array) -> Array:
+    return np.full((1, len(visible)), 1 / len(visible))
+
+
+def _difference(data: Moments, model: Moments, gamma: float = 0.0) -> Gradient:
+    return Gradient(
+        data.means[0] - model.means[0], data.pairs[0] - model.pairs[0], data.means[0], gamma
+    )
+
+
+class Generative:
+    """-ln P(v) = F(clamped to v) - F. With gamma > 0 this is the Golden-Thompson bound on it.
+
+    With `binarise`, grey values are drawn afresh at every update, as their score assumes.
+    """
+
+    def __init__(
+        self, machine: Machine, sampler: Sampler, data_phase: str = "auto", binarise: bool = False
+    ) -> None:
+        check_choice("data_phase", data_phase, DATA_PHASES)
+        self._clamp, self._sampler, self._binarise = machine.visible_clamp(), sampler, binarise
+        cost, quantum = exact_cost(self._any_row(machine)), machine.problem.gamma > 0
+        if cost == 0 or (data_phase == "auto" and (cost <= _SMALL or isinstance(sampler, Exact))):
+            data_phase = "exact"
+        elif data_phase == "auto":
+            data_phase = "sampler" if quantum or len(machine.graph.colours) > 2 else "mean-field"
+        if data_phase == "mean-field" and quantum:
+            raise InputError("The mean-field data phase is classical. Use 'sampler' or 'exact'.")
+        if data_phase == "sampler" and sampler.starts_at_data:
+            sampler = Gibbs(n_sweeps=1, burn_in=30)  # hidden units have no data to start from
+        self.data_phase = data_phase
+        self._data_sampler = (
+            sampler.with_reads(_READS_PER_ROW) if data_phase == "sampler" else Exact()
+        )
+
+    def _any_row(self, machine: Machine) -> Problem:
+        return self._clamp.apply(machine.problem, np.zeros((1, 1, machine.n_visible)))
+
+    def samplers(self) -> dict[str, Sampler]:
+        return {"model": self._sampler, "data": self._data_sampler}
+
+    def prepare(self, machine: Machine, rng: np.random.Generator) -> State:
+        state = nest("model", self._sampler.prepare(machine.problem, rng))
+        if self.data_phase != "mean-field":
+            state |= nest("data", self._data_sampler.prepare(self._any_row(machine), rng))
+        return state
+
+    def gradient(
+        self, machine: Machine, visible: Array, state: State, rng: np.random.Generator
+    ) -> tuple[Gradient, State]:
+        problem, weights = machine.problem, _uniform(visible)
+        if self._binarise:
+            visible = draw_spins(visible, rng).astype(visible.dtype)
+        clamped = self._clamp.apply(problem, visible[None])
+        if self.data_phase == "mean-field":
+            hidden = mean_field(clamped, 10, 1e-2).moments(weights[0])
+        else:
+            ensemble, after = self._data_sampler.sample(clamped, unnest("data", state), rng)
+            hidden = ensemble.moments(weights[0])
+            if not self._data_sampler.persistent:  # the next batch has other rows
+                state = state | nest("data", after)
+        initial = None
+        if self._sampler.starts_at_data:
+            initial = self._clamp.fill(visible, draw_spins(hidden.means, rng))[None]
+        free, after = self._sampler.sample(problem, unnest("model", state), rng, initial)
+        data = self._clamp.adjoint(problem, visible[None], hidden, weights)
+        return _difference(data, free.moments(np.ones(1))), state | nest("model", after)
+
+
+@dataclass(frozen=True)
+class QuantumLikelihood:
+    """The true -ln P(v) of a transverse-field machine, by diagonalisation."""
+
+    learn_gamma: bool
+
+    def samplers(self) -> dict[str, Sampler]:
+        return {}
+
+    def prepare(self, machine: Machine, rng: np.random.Generator) -> State:
+        check_exact(machine.with_gamma(1.0).problem)  # it is diagonalised even at gamma = 0
+        return {}
+
+    def gradient(
+        self, machine: Machine, visible: Array, state: State, rng: np.random.Generator
+    ) -> tuple[Gradient, State]:
+        moments, by_gamma = likelihood_derivatives(machine.problem, draw_spins(visible, rng))
+        data_means = np.concatenate([visible.mean(axis=0), machine.centre[machine.n_visible :]])
+        gamma = by_gamma if self.learn_gamma else 0.0
+        return Gradient(moments.means[0], moments.pairs[0], data_means, gamma), state
+
+
+class Labels:
+    """An RBM whose last visible units hold a class, one unit each."""
+
+    def __init__(self, machine: Machine, n_classes: int) -> None:
+        self.n_inputs = machine.n_visible - n_classes
+        self.inputs = Clamp(machine.graph, np.arange(self.n_inputs))
+        self.label = Clamp(self.inputs.graph, np.arange(n_classes))
+        self._one_hot = 2 * np.eye(n_classes) - 1
+
+    def each_class(self, problem: Problem, inputs: Array) -> tuple[Problem, Array, Problem]:
+        """The problem clamped to each row of `inputs`, every label for it, and both clamped."""
+        given = self.inputs.apply(problem, inputs[None])
+        labels = np.broadcast_to(self._one_hot, (len(inputs), *self._one_hot.shape))
+        return given, labels, self.label.apply(given, labels)
+
+    def scores(self, problem: Problem, inputs: Array) -> Array:
+        """-F(input, class) as (rows, n_classes)."""
+        return uncoupled_log_z(self.each_class(problem, inputs)[2]).reshape(len(inputs), -1)
+
+
+@dataclass(frozen=True)
+class Discriminative:
+    """-ln P(class | input) = F(clamped to input and label) - F(clamped to the input), exactly.
+
+    With `generative`, `weight` times its loss is added: Larochelle and Bengio's hybrid.
+    """
+
+    labels: Labels
+    generative: Generative | None = None
+    weight: float = 0.0
+
+    def samplers(self) -> dict[str, Sampler]:
+        return self.generative.samplers() if self.generative else {}
+
+    def prepare(self, machine: Machine, rng: np.random.Generator) -> State:
+        return self.generative.prepare(machine, rng) if self.generative else {}
+
+    def gradient(
+        self, machine: Machine, visible: Array, state: State, rng: np.random.Generator
+    ) -> tuple[Gradient, State]:
+        problem, labels = machine.problem, self.labels
+        inputs, truth = np.split(visible, [labels.n_inputs], axis=1)
+        given, every_label, both = labels.each_class(problem, inputs)
+        hidden = Exact().sample(both, {}, rng)[0].moments(np.zeros(both.batch))
+
+        def moments(class_weights: Array) -> Moments:
+            means, pairs = labels.label.adjoint(given, every_label, hidden, class_weights)
+            per_row = Moments(means, pairs / len(inputs))
+            return labels.inputs.adjoint(problem, inputs[None], per_row, _uniform(inputs))
+
+        predicted = softmax(uncoupled_log_z(both).reshape(truth.shape), axis=1)
+        gradient = _difference(moments((truth + 1) / 2), moments(predicted))
+        if self.generative is None:
+            return gradient, state
+        extra, state = self.generative.gradient(machine, visible, state, rng)
+        return gradient._replace(
+            fields=gradient.fields + self.weight * extra.fields,
+            couplings=gradient.couplings + self.weight * extra.couplings,
+        ), state
