@@ -7,6 +7,7 @@ E0 = sum_i base_i s_i is uncoupled. Without a base, l is the fraction of the tar
 import numpy as np
 
 from qbm.ising import Array, Problem
+from qbm.samplers.kernels import tables
 from qbm.samplers.kernels.chains import gather, run_chunks, scatter
 from qbm.samplers.kernels.lanes import Lanes, aligned, fma, load, splat, store
 from qbm.samplers.kernels.numerics import LOG2_E, Generator, heat_bath, load_generator
@@ -47,20 +48,35 @@ def anneal(
     else:
         spins[:] = initial.reshape(n_chains, n_spins)
     levels = np.array(schedule, np.float32)
-    tiles, couplings = tile(problem.graph, problem.couplings)
     fields, bases = split_fields(problem, base)
-    work = np.zeros((n_chains, 1), np.float32)
-
-    def run(chunks: Array, seeds: Array) -> None:
-        scratch = aligned(3, n_spins), aligned(TILE), aligned(4, dtype=np.uint32)
-        _anneal(
-            chunks, seeds, tiles, couplings, fields, bases, float(problem.beta), levels,
-            initial is not None, spins, work, *scratch,
-        )  # fmt: skip
-
-    run_chunks(run, problem, n_reads, len(levels), rng, n_threads)
+    run = tables.anneal_by_tables if tables.suits(problem, n_reads) else _anneal_by_tiles
+    work = run(problem, levels, fields, bases, spins, rng, n_threads)
     log_weights = -problem.beta * work.astype(float).reshape(problem.batch, n_reads)
     return spins.reshape(problem.batch, n_reads, n_spins), log_weights
+
+
+def _anneal_by_tiles(
+    problem: Problem,
+    levels: Array,
+    fields: Array,
+    bases: Array,
+    spins: Array,
+    rng: np.random.Generator,
+    n_threads: int | None,
+) -> Array:
+    """Sweep `spins` (n_chains, n_spins) in place, and return each chain's work."""
+    tiles, couplings = tile(problem.graph, problem.couplings)
+    work, has_initial = np.zeros((len(spins), 1), np.float32), bool(spins[:1].any())
+
+    def run(chunks: Array, seeds: Array) -> None:
+        scratch = aligned(3, problem.n_spins), aligned(TILE), aligned(4, dtype=np.uint32)
+        _anneal(
+            chunks, seeds, tiles, couplings, fields, bases, float(problem.beta), levels,
+            has_initial, spins, work, *scratch,
+        )  # fmt: skip
+
+    run_chunks(run, problem, len(spins) // problem.batch, len(levels), rng, n_threads)
+    return work
 
 
 def split_fields(problem: Problem, base: Array | None) -> tuple[Array, Array]:
@@ -90,13 +106,16 @@ def sweep(
     change = splat(np.float32(0))
     for t in range(len(tiles.bounds) - 1):
         tile_fields(tiles, t, couplings, fields, spins, local)
-        for place in range(tiles.bounds[t], tiles.bounds[t + 1]):
-            i, field = tiles.order[place], load(local, place - tiles.bounds[t])
-            if has_base:
-                spin, generator = heat_bath(fma(field, scale, load(base, i)), generator)
-                change = fma(spin - load(spins, i), field, change)
-            else:
-                spin, generator = heat_bath(field * scale, generator)
+        members = tiles.order[tiles.bounds[t] : tiles.bounds[t + 1]]
+        if not has_base:
+            for k in range(len(members)):
+                spin, generator = heat_bath(load(local, k) * scale, generator)
+                store(spins, members[k], spin)
+            continue
+        for k in range(len(members)):
+            i, field = members[k], load(local, k)
+            spin, generator = heat_bath(fma(field, scale, load(base, i)), generator)
+            change = fma(spin - load(spins, i), field, change)
             store(spins, i, spin)
     return change, generator
 

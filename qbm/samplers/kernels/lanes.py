@@ -12,16 +12,13 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
-from numba.core.codegen import get_host_cpu_features
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from qbm.ising import Array
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-# As wide as lets the eight sums of a dense tile stay in registers. Each read has its own random
-# stream, so the width does not change the samples.
-LANES = 32 if "+avx512f" in _FEATURES else 8
+# Two AVX-512 registers, four of AVX2 or eight of NEON: enough independent work to hide latency.
+LANES = 32
 
 Lanes = Any
 
@@ -145,6 +142,30 @@ def where_less(typing: Any, a: Any, b: Any, if_less: Any, otherwise: Any) -> Any
         return builder.select(builder.fcmp_ordered("<", left, right), first, second)
 
     return a(a, b, if_less, otherwise), generate
+
+
+@intrinsic
+def positive_bits(typing: Any, vector: Any) -> Any:
+    """A 32-bit word whose bit k says whether lane k is above zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        above = builder.fcmp_ordered(">", values[0], values[0].type(None))
+        return builder.bitcast(above, ir.IntType(LANES))
+
+    return types.uint32(vector), generate
+
+
+@intrinsic
+def from_bits(typing: Any, word: Any) -> Any:
+    """+1 in the lanes whose bit is set, and -1 in the others."""
+    result = _Vector(types.float32)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = context.get_value_type(result)
+        mask = builder.bitcast(values[0], ir.VectorType(ir.IntType(1), LANES))
+        return builder.select(mask, vector([1.0] * LANES), vector([-1.0] * LANES))
+
+    return result(types.uint32), generate
 
 
 @intrinsic

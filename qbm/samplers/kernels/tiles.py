@@ -1,4 +1,4 @@
-"""A sweep's order, as tiles of up to eight uncoupled spins, and the local fields of a tile."""
+"""A sweep's order, as tiles of up to sixteen uncoupled spins, and the local fields of a tile."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from qbm.ising import Array, Graph, LayeredGraph, SparseGraph
-from qbm.samplers.kernels.lanes import fma, load, store
+from qbm.samplers.kernels.lanes import Lanes, fma, load, store
 from qbm.support.compute import inlined
 
-TILE = 8
+TILE = 16
 
 
 class Tiles(NamedTuple):
@@ -61,11 +61,11 @@ def _tile_layers(graph: LayeredGraph) -> tuple[Tiles, Array | slice]:
 
 @lru_cache(maxsize=16)
 def _tile_colours(graph: SparseGraph) -> tuple[Tiles, Array | slice]:
+    starts, neighbours, edges = graph.adjacency
     pieces = [c[first : first + TILE] for c in graph.colours for first in range(0, len(c), TILE)]
     # Visiting nearby spins together, and not colour by colour, keeps their neighbours in cache.
     pieces.sort(key=lambda piece: piece[0])
     order = np.concatenate([np.empty(0, int), *pieces])
-    starts, neighbours, edges = graph.adjacency
     degrees = np.diff(starts)[order]
     new_starts = np.concatenate([[0], np.cumsum(degrees)])
     entries = np.repeat(starts[order] - new_starts[:-1], degrees) + np.arange(new_starts[-1])
@@ -81,11 +81,14 @@ def tile_fields(
     """Set `local` (TILE, LANES) to h_i + sum_j J_ij s_j for the spins of tile t."""
     first, size = np.int64(tiles.bounds[t]), np.int64(tiles.bounds[t + 1] - tiles.bounds[t])
     if len(tiles.dense):
-        for k in range(size):
-            store(local, k, load(fields, tiles.order[first + k]))
-        for side in range(2):
-            if tiles.dense[t, side, 0] < tiles.dense[t, side, 1]:
-                _add_layer(tiles.dense[t, side], size, couplings, spins, local)
+        # Two spins' sums fill half of AVX2's registers; three would spill.
+        for k in range(0, size, 2):
+            other = min(k + 1, size - 1)
+            sums = load(fields, tiles.order[first + k]), load(fields, tiles.order[first + other])
+            sums = _add_layer(tiles.dense, t, 0, k, other, couplings, spins, sums)
+            sums = _add_layer(tiles.dense, t, 1, k, other, couplings, spins, sums)
+            store(local, k, sums[0])
+            store(local, other, sums[1])
         return
     for k in range(size):
         total = load(fields, tiles.order[first + k])
@@ -95,27 +98,16 @@ def tile_fields(
 
 
 @inlined
-def _add_layer(side: Array, size: int, couplings: Array, spins: Array, local: Array) -> None:
-    """A matrix product with eight sums in registers. A short tile repeats its last spin."""
-    at, step, stride, last = np.uint64(side[2]), np.uint64(side[3]), np.int64(side[4]), size - 1
-    o1, o2 = np.uint64(min(1, last) * stride), np.uint64(min(2, last) * stride)
-    o3, o4 = np.uint64(min(3, last) * stride), np.uint64(min(4, last) * stride)
-    o5, o6 = np.uint64(min(5, last) * stride), np.uint64(min(6, last) * stride)
-    o7 = np.uint64(last * stride)
-    f0, f1, f2, f3 = load(local, 0), load(local, 1), load(local, 2), load(local, 3)
-    f4, f5, f6, f7 = load(local, 4), load(local, 5), load(local, 6), load(local, 7)
-    for source in range(side[0], side[1]):
+def _add_layer(
+    dense: Array, t: int, side: int, k: int, other: int, couplings: Array, spins: Array,
+    sums: tuple[Lanes, Lanes],
+) -> tuple[Lanes, Lanes]:  # fmt: skip
+    """Add one layer's fields to the `sums` of the tile's spins `k` and `other`."""
+    start, step, stride = dense[t, side, 2], np.uint64(dense[t, side, 3]), dense[t, side, 4]
+    at, other_at = np.uint64(start + k * stride), np.uint64(start + other * stride)
+    first, second = sums
+    for source in range(dense[t, side, 0], dense[t, side, 1]):
         spin = load(spins, source)
-        f0, f1 = fma(spin, couplings[at], f0), fma(spin, couplings[at + o1], f1)
-        f2, f3 = fma(spin, couplings[at + o2], f2), fma(spin, couplings[at + o3], f3)
-        f4, f5 = fma(spin, couplings[at + o4], f4), fma(spin, couplings[at + o5], f5)
-        f6, f7 = fma(spin, couplings[at + o6], f6), fma(spin, couplings[at + o7], f7)
-        at += step
-    store(local, 0, f0)
-    store(local, 1, f1)
-    store(local, 2, f2)
-    store(local, 3, f3)
-    store(local, 4, f4)
-    store(local, 5, f5)
-    store(local, 6, f6)
-    store(local, 7, f7)
+        first, second = fma(spin, couplings[at], first), fma(spin, couplings[other_at], second)
+        at, other_at = at + step, other_at + step
+    return first, second
