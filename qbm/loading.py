@@ -8,15 +8,17 @@ from qbm.estimators.classifiers import DBNClassifier, RBMClassifier
 from qbm.estimators.general import BoltzmannMachine
 from qbm.estimators.layered import DBM, RBM
 from qbm.estimators.quantum import QBM
+from qbm.rl import FreeEnergyAgent, NeuralAgent, TabularAgent
 from qbm.support.archive import damaged, read_archive
 from qbm.support.errors import InputError
 from qbm.support.files import PathLike
 
 _KINDS: list[Any] = [RBM, DBM, QBM, BoltzmannMachine, RBMClassifier, DBNClassifier]
+_KINDS += [FreeEnergyAgent, NeuralAgent, TabularAgent]
 
 
 def load(path: PathLike) -> Any:
-    """The model in a file, or in a run's folder: its finished model, else its last checkpoint."""
+    """The model or agent in a file, or in a run's folder: its finished model, else its last checkpoint."""
     file, folder = Path(path), None
     if file.is_dir():
         folder = file.resolve()

@@ -1,5 +1,6 @@
 """What every estimator shares: reading input, running its stages, and its file."""
 
+import copy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,11 +22,12 @@ from qbm.support.compute import serial_blas
 from qbm.support.errors import (
     InputError, check_choice, check_count, check_number, check_positive, unknown,
 )  # fmt: skip
-from qbm.support.files import PathLike, claimed, new_folder
+from qbm.support.files import PathLike, claimed
 from qbm.support.randomness import RandomState, as_seed
 from qbm.support.state import State, nest, unnest
 from qbm.training.loop import Loop, Progress, Record
 from qbm.training.optimisers import CentredAdam, Momentum, Optimiser, default_learning_rate
+from qbm.training.planning import plan_stages, updates_within
 from qbm.training.stages import Stage
 
 MODEL_FILE = "model.qbm"
@@ -131,7 +133,12 @@ class Estimator(BaseEstimator):
             self._fingerprint = _fingerprint(data, held_out)
             if folder is None:
                 return self._train(data, held_out, callbacks)
-            with new_folder(folder) as path:
+            with claimed(folder) as path:
+                if (path / MODEL_FILE).exists() or (path / CHECKPOINT_FILE).exists():
+                    raise InputError(
+                        f"{path} already holds a run, and nothing is overwritten. Choose another"
+                        " folder, or resume that run."
+                    )
                 self._folder: Path | None = path.resolve()
                 return self._train(data, held_out, callbacks)
         except (ValueError, TypeError):
@@ -170,7 +177,20 @@ class Estimator(BaseEstimator):
         self._stages_needed = self._n_stages()
         self.n_updates_ = DEFAULT_UPDATES if self.n_updates is None else self.n_updates
         self._check_model(data)
+        if self.n_updates is None and (budget := resolve(self.sampler).qpu_budget):
+            self.n_updates_ = updates_within(budget, self._plans(data), self.n_updates_)
         return data
+
+    def plan(self, X: Any, y: Any = None) -> pd.DataFrame:
+        """What `fit` would ask of a QPU, for each stage and phase. Nothing is sent or trained."""
+        trial = copy.copy(self)
+        return trial._plans(trial._start(X, y))
+
+    def _plans(self, data: Data) -> pd.DataFrame:
+        def stage(k: int, earlier: tuple[State, ...]) -> Stage:
+            return self._stage(k, earlier, data)
+
+        return plan_stages(stage, self._stages_needed, min(self.batch_size, data.rows.n_rows))
 
     def _check_settings(self) -> None:
         resolve(self.sampler)

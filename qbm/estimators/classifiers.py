@@ -15,14 +15,15 @@ from qbm.data.rows import Rows
 from qbm.estimators.base import Data, Estimator
 from qbm.estimators.layered import greedy_stage, hidden_sizes
 from qbm.ising import Array, LayeredGraph
-from qbm.models.machine import Machine, check_size
-from qbm.models.network import forward
+from qbm.models.machine import Machine
+from qbm.ising.graph import check_size
+from qbm.models.network import forward, layers_of
 from qbm.samplers import resolve
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, check_choice, check_count, check_number, check_positive
 from qbm.support.randomness import stream
 from qbm.support.state import State
-from qbm.training.backpropagation import BackpropagationStage, layers_of
+from qbm.training.backpropagation import BackpropagationStage
 from qbm.training.objectives import Discriminative, Generative, Labels, Objective
 from qbm.training.stages import BoltzmannStage, Stage
 

@@ -8,6 +8,7 @@ from scipy.special import logsumexp
 from qbm.ising import Array, Estimate, Problem
 from qbm.ising.ensemble import uncoupled_log_z
 from qbm.samplers.kernels.anneal import anneal
+from qbm.samplers.kernels.chains import sweep_work
 
 N_CHAINS = 128
 _FIRST_STEPS = 500
@@ -32,7 +33,7 @@ def forward_ais(
 
     Unless `n_steps` is given, the path is lengthened until the chains' weights agree.
     """
-    longest = _WORK_LIMIT / (25 * problem.n_spins + 2 * problem.graph.n_edges + 30_000)
+    longest = _WORK_LIMIT / (sweep_work(problem) + 30_000)
     steps = n_steps or _FIRST_STEPS
     while True:
         log_weights = anneal(problem, np.linspace(0, 1, steps + 1)[1:], n_chains, rng, base=base)[

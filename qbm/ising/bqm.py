@@ -49,7 +49,7 @@ def from_bqm(
         )
     second = _second_layer(len(labels), heads, tails)
     if second is None:
-        graph = SparseGraph(len(labels), np.column_stack([heads, tails]))
+        graph = SparseGraph(len(labels), np.column_stack([heads, tails]), tuple(labels))
         problem = Problem.single(graph, fields, couplings, beta, gamma)
     else:
         order = np.argsort(second, kind="stable")

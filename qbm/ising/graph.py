@@ -5,15 +5,19 @@ Both kinds of graph take couplings as (groups, n_edges) and spins as (groups, ro
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qbm.support.compute import kernel
+from qbm.support.errors import InputError
+from qbm.support.state import State
 
 Array = NDArray[Any]
+MAX_UNITS = 100_000
+MAX_WEIGHTS = 100_000_000
 
 
 def precision(spins: Array) -> type[np.floating[Any]]:
@@ -95,10 +99,14 @@ class LayeredGraph:
 
 @dataclass(frozen=True, eq=False)
 class SparseGraph:
-    """Any graph, as a list of `edges` (n_edges, 2) without loops or repeats."""
+    """Any graph, as a list of `edges` (n_edges, 2) without loops or repeats.
+
+    `labels` are the user's names for the spins, which may be a chip's qubits.
+    """
 
     n_spins: int
     edges: Array
+    labels: tuple[Any, ...] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "edges", np.array(self.edges, np.int64, order="C").reshape(-1, 2))
@@ -140,7 +148,10 @@ class SparseGraph:
     def subgraph(self, keep: Array) -> tuple["Graph", Array]:
         """The graph among the spins where `keep` is true, and the indices of its edges."""
         indices = np.flatnonzero(keep[self.edges].all(axis=1))
-        return SparseGraph(int(keep.sum()), (np.cumsum(keep) - 1)[self.edges[indices]]), indices
+        edges = (np.cumsum(keep) - 1)[self.edges[indices]]
+        return SparseGraph(
+            int(keep.sum()), edges, self.labels and tuple(compress(self.labels, keep))
+        ), indices
 
 
 Graph = LayeredGraph | SparseGraph
@@ -149,6 +160,38 @@ Graph = LayeredGraph | SparseGraph
 def sampling_precision(graph: Graph) -> type[np.floating[Any]]:
     """For sums over a batch or reads, whose noise is far above rounding: single if that pays."""
     return np.float32 if graph.n_edges > 4096 else np.float64
+
+
+def check_size(graph: Graph) -> None:
+    check_counts(graph.n_spins, graph.n_edges)
+
+
+def check_counts(n_units: int, n_weights: int) -> None:
+    if n_units > MAX_UNITS or n_weights > MAX_WEIGHTS:
+        raise InputError(
+            f"The model would have {n_units:,} units and {n_weights:,} weights."
+            f" The limits are {MAX_UNITS:,} and {MAX_WEIGHTS:,}."
+        )
+
+
+def graph_state(graph: Graph) -> State:
+    if isinstance(graph, LayeredGraph):
+        return {"layers": np.array(graph.sizes)}
+    return {"n_spins": np.array(graph.n_spins), "edges": graph.edges}
+
+
+def graph_from_state(state: State) -> Graph:
+    graph: Graph
+    if "layers" in state:
+        graph = LayeredGraph(tuple(state["layers"].tolist()))
+        valid = min(graph.sizes) >= 0
+    else:
+        graph = SparseGraph(int(state["n_spins"]), state["edges"])
+        valid = bool(((graph.edges >= 0) & (graph.edges < graph.n_spins)).all())
+    if not valid:  # the kernels do not check bounds
+        raise ValueError("the graph refers to units that do not exist")
+    check_size(graph)
+    return graph
 
 
 def _rows_last(spins: Array) -> Array:

@@ -4,25 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qbm.ising import Array, Graph, LayeredGraph, Problem, SparseGraph
+from qbm.ising import Array, Graph, LayeredGraph, Problem
+from qbm.ising.graph import graph_from_state, graph_state
 from qbm.models.clamping import Clamp
-from qbm.support.errors import InputError
 from qbm.support.state import State
-
-MAX_UNITS = 100_000
-MAX_WEIGHTS = 100_000_000
-
-
-def check_size(graph: Graph) -> None:
-    check_counts(graph.n_spins, graph.n_edges)
-
-
-def check_counts(n_units: int, n_weights: int) -> None:
-    if n_units > MAX_UNITS or n_weights > MAX_WEIGHTS:
-        raise InputError(
-            f"The model would have {n_units:,} units and {n_weights:,} weights."
-            f" The limits are {MAX_UNITS:,} and {MAX_WEIGHTS:,}."
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,26 +74,6 @@ class Machine:
             raise ValueError("the parameters do not fit the graph")
         problem = Problem.single(graph, fields, couplings, gamma=float(state["gamma"]))
         return cls(problem, int(state["n_visible"]), state["centre"])
-
-
-def graph_state(graph: Graph) -> State:
-    if isinstance(graph, LayeredGraph):
-        return {"layers": np.array(graph.sizes)}
-    return {"n_spins": np.array(graph.n_spins), "edges": graph.edges}
-
-
-def graph_from_state(state: State) -> Graph:
-    graph: Graph
-    if "layers" in state:
-        graph = LayeredGraph(tuple(state["layers"].tolist()))
-        valid = min(graph.sizes) >= 0
-    else:
-        graph = SparseGraph(int(state["n_spins"]), state["edges"])
-        valid = bool(((graph.edges >= 0) & (graph.edges < graph.n_spins)).all())
-    if not valid:  # the kernels do not check bounds
-        raise ValueError("the graph refers to units that do not exist")
-    check_size(graph)
-    return graph
 
 
 def stack(rbms: list[Machine]) -> Machine:

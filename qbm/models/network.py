@@ -6,6 +6,7 @@ import numpy as np
 
 from qbm.ising import Array
 from qbm.models.machine import Machine
+from qbm.support.state import State
 
 # Weights (..., inputs, outputs) and biases (..., 1, outputs). Leading axes are separate networks.
 Layers = list[tuple[Array, Array]]
@@ -55,3 +56,13 @@ def recognition_layers(rbms: list[Machine]) -> Layers:
 
 def top_features(layers: Layers, inputs: Array) -> Array:
     return sigmoid(forward(layers, inputs)[-1]) if layers else inputs
+
+
+def layers_of(state: State) -> Layers:
+    n_layers = sum(key.startswith("weights") for key in state)
+    return [(state[f"weights{k}"], state[f"biases{k}"]) for k in range(n_layers)]
+
+
+def state_of(layers: Layers) -> State:
+    weights = {f"weights{k}": layer[0] for k, layer in enumerate(layers)}
+    return weights | {f"biases{k}": layer[1] for k, layer in enumerate(layers)}

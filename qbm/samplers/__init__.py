@@ -6,6 +6,8 @@ from qbm.samplers.dimod_sampler import DimodSampler
 from qbm.samplers.exact import Exact
 from qbm.samplers.export import as_dimod
 from qbm.samplers.gibbs import ContrastiveDivergence, Gibbs
+from qbm.samplers.hardware.devices import DWave, StructuredSampler, Virtual, chip_layout
+from qbm.samplers.hardware.virtual import VirtualQPU
 from qbm.samplers.neal import Neal
 from qbm.samplers.quantum_annealing import QuantumAnnealer
 from qbm.samplers.registry import SamplerLike, from_command_line, resolve
@@ -15,6 +17,11 @@ __all__ = [
     "Annealer",
     "ContrastiveDivergence",
     "DimodSampler",
+    "DWave",
+    "StructuredSampler",
+    "Virtual",
+    "VirtualQPU",
+    "chip_layout",
     "Exact",
     "Gibbs",
     "Limits",

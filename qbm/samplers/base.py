@@ -15,10 +15,34 @@ MAX_SWEEPS = 100_000_000
 
 
 class Limits(NamedTuple):
-    """The largest |beta h| and |beta J|, in spin units, that a sampler can represent."""
+    """The largest |beta h| and |beta J|, in spin units, that a sampler can represent.
+
+    `coupling` is one number, or one per edge.
+    """
 
     field: float
-    coupling: float
+    coupling: float | Array
+
+    def clip(self, problem: Problem) -> Problem:
+        field, coupling = self.field / problem.beta, self.coupling / problem.beta
+        return replace(
+            problem,
+            fields=problem.fields.clip(-field, field),
+            couplings=problem.couplings.clip(-coupling, coupling),
+        )
+
+
+class Plan(NamedTuple):
+    """What a device would need for one batch of problems. Times are QPU seconds."""
+
+    embedding: str
+    qubits: int
+    mean_chain: float
+    longest_chain: int
+    copies: int
+    calls: int
+    seconds: float
+    calibration_seconds: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +65,16 @@ class Sampler(ABC):
         """Whether it can sample with a transverse field."""
         return False
 
+    @property
+    def qpu_budget(self) -> float | None:
+        """The QPU seconds that one run may spend, if they are limited."""
+        return None
+
+    @property
+    def paid(self) -> bool:
+        """Whether calls cost money, so that only training may make them."""
+        return False
+
     def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
         """Refuse problems like this one if they cannot be sampled; else give the first state."""
         if problem.gamma > 0 and not self.quantum:
@@ -49,6 +83,14 @@ class Sampler(ABC):
                 " Use 'sqa' or 'exact', or set gamma to 0."
             )
         return {}
+
+    def calibrate(self, problem: Problem, state: State, rng: np.random.Generator) -> State:
+        """Make `limits` known. Unlike `prepare`, this may spend QPU time."""
+        return state
+
+    def plan(self, state: State, batch: int) -> Plan | None:
+        """For a device: what `batch` problems like the prepared one would need."""
+        return None
 
     @abstractmethod
     def read(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qbm.ising import Array, Estimate, Problem, Samples
-from qbm.samplers.base import Sampler, State
+from qbm.samplers.base import Limits, Sampler, State
 from qbm.samplers.temperature import local_beta_ratio, score_at_target
 from qbm.support.errors import InputError, SamplerError, check_flag, check_positive
 
@@ -39,10 +39,16 @@ class CalibratedSampler(Sampler):
     ) -> tuple[Samples, State]:
         """Reads of the energy as it stands: `programmed.beta` is only our estimate of beta_eff."""
 
-    def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
-        return self.calibrate(problem, super().prepare(problem, rng), rng)
+    def probe_reads(self, n_spins: int) -> int:
+        return max(self.n_reads, _PROBED_SPINS // n_spins)
+
+    def probe_limits(self, state: State, beta: float) -> Limits:
+        """What `limits` would be at this beta_eff."""
+        return Limits(np.inf, np.inf)
 
     def calibrate(self, problem: Problem, state: State, rng: np.random.Generator) -> State:
+        if "beta" in state:
+            return state
         beta, information = self.beta, 0.0
         if beta is None:
             estimate, state = self.measure_beta(probe_problem(problem, rng), state, rng)
@@ -79,23 +85,24 @@ class CalibratedSampler(Sampler):
         return samples, state | {"beta": np.array(beta), "information": np.array(information)}
 
     def diagnostics(self, state: State) -> dict[str, float]:
-        return {"beta": float(state["beta"])}
+        return {"beta": float(state["beta"])} if "beta" in state else {}
 
     def measure_beta(
         self, probe: Problem, state: State, rng: np.random.Generator
     ) -> tuple[Estimate, State]:
         """Rescale the probe until its reads are at beta 1, then see that they follow the scale."""
-        sampler = self.with_reads(max(self.n_reads, _PROBED_SPINS // probe.n_spins))
+        sampler = self.with_reads(self.probe_reads(probe.n_spins))
         beta, n_frozen = 1.0, 0
         for _ in range(8):
-            samples, state = sampler.read_at(probe, beta, state, rng)
+            held = self.probe_limits(state, beta).clip(probe)
+            samples, state = sampler.read_at(held, beta, state, rng)
             ratio = local_beta_ratio(samples)
             n_frozen += ratio.value > 8
             if n_frozen == 4:
                 raise self._refusal("it returns only local minima, however weak the problem")
             beta *= float(np.clip(ratio.value, 1 / 8, 16))
             if 0.7 < ratio.value < 1.4:
-                samples, state = sampler.read_at(probe, 2 * beta, state, rng)
+                samples, state = sampler.read_at(held, 2 * beta, state, rng)
                 halved = local_beta_ratio(samples)
                 if abs(halved.value - 0.5) > 0.15 + 3 * halved.stderr:
                     break

@@ -10,7 +10,7 @@ from dwave.samplers import PathIntegralAnnealingSampler, RotorModelAnnealingSamp
 
 from qbm.ising import Array, Problem, Samples
 from qbm.ising.bqm import read_spins, to_bqm
-from qbm.samplers.base import MAX_SWEEPS, Sampler, State, ramp
+from qbm.samplers.base import MAX_SWEEPS, State, ramp
 from qbm.samplers.calibration import CalibratedSampler
 from qbm.samplers.neal import neal_settings, ocean_seed
 from qbm.support.errors import InputError, QBMError, SamplerError, check_count, unknown
@@ -43,23 +43,42 @@ def check_keywords(sampler: dimod.Sampler, parameters: dict[str, Any]) -> None:
         raise unknown(f"{type(sampler).__name__} parameter", key, sorted(valid))
 
 
+def boltzmann_schedule(accepted: set[str], given: dict[str, Any], betas: Array) -> dict[str, Any]:
+    """Keywords that make an annealer which we know follow `betas`, unless a schedule is `given`."""
+    if given.keys() & _SCHEDULE_KEYS:
+        return {}
+    if {"beta_schedule", "proposal_acceptance_criteria"} <= accepted:
+        return neal_settings(betas)
+    if {"beta_min", "beta_max", "schedule"} <= accepted:  # OpenJij
+        return {"schedule": [[float(beta), 1] for beta in betas]}
+    if {"beta_range", "num_sweeps"} <= accepted:  # dimod's reference annealer
+        return {"beta_range": (float(betas[0]), float(betas[-1])), "num_sweeps": len(betas)}
+    if {"beta", "marginals"} <= accepted:  # tree decomposition
+        return {"beta": float(betas[-1]), "marginals": False}
+    return {}
+
+
 @dataclass(frozen=True, kw_only=True)
 class DimodSampler(CalibratedSampler):
     """Calls `sampler.sample(bqm, **parameters)` once per row.
 
-    Annealers optimise by default. Unless `parameters` set a schedule, those that we know are given
-    one of `n_sweeps` sweeps that ends at beta 1. Their temperature is measured all the same.
+    Annealers optimise by default. With `set_schedule`, and unless `parameters` hold a schedule,
+    those that we know are given one of `n_sweeps` sweeps that ends at beta 1.
+    Their temperature is measured all the same.
     """
 
     name = "dimod"
     sampler: dimod.Sampler
     parameters: dict[str, Any] = field(default_factory=dict)
     n_sweeps: int = 50
+    set_schedule: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("n_sweeps", self.n_sweeps, high=MAX_SWEEPS)
         check_keywords(self.sampler, self.parameters)
+        if hasattr(innermost(self.sampler), "client"):
+            raise InputError("A hybrid solver only optimises, and each call is paid. Use 'dwave'.")
         if isinstance(innermost(self.sampler), RotorModelAnnealingSampler):
             raise InputError(
                 "RotorModelAnnealingSampler simulates classical rotors, whose readouts follow no"
@@ -73,8 +92,8 @@ class DimodSampler(CalibratedSampler):
 
     def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
         if self.quantum:  # its schedule sets beta, and the classical estimate would not apply
-            return Sampler.prepare(self, problem, rng) | {"beta": np.array(self.beta or 1.0)}
-        return super().prepare(problem, rng)
+            return super().prepare(problem, rng) | {"beta": np.array(self.beta or 1.0)}
+        return self.calibrate(problem, super().prepare(problem, rng), rng)
 
     def read(
         self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
@@ -105,18 +124,8 @@ class DimodSampler(CalibratedSampler):
         return Samples.from_rows(programmed, rows), state
 
     def _schedule(self, programmed: Problem, accepted: set[str]) -> dict[str, Any]:
-        if self.parameters.keys() & _SCHEDULE_KEYS:
-            return {}
         betas = ramp(programmed, self.n_sweeps)
         if self.quantum:
             transverse = betas * programmed.gamma
             return {"beta_schedule_type": "custom", "Hp_field": betas, "Hd_field": transverse}
-        if {"beta_schedule", "proposal_acceptance_criteria"} <= accepted:
-            return neal_settings(betas)
-        if {"beta_min", "beta_max", "schedule"} <= accepted:  # OpenJij
-            return {"schedule": [[float(beta), 1] for beta in betas]}
-        if {"beta_range", "num_sweeps"} <= accepted:  # dimod's reference annealer
-            return {"beta_range": (float(betas[0]), 1.0), "num_sweeps": self.n_sweeps}
-        if {"beta", "marginals"} <= accepted:  # tree decomposition
-            return {"beta": 1.0, "marginals": False}
-        return {}
+        return boltzmann_schedule(accepted, self.parameters, betas) if self.set_schedule else {}

@@ -11,6 +11,7 @@ from qbm.samplers.base import Sampler
 from qbm.samplers.dimod_sampler import DimodSampler, innermost
 from qbm.samplers.exact import Exact
 from qbm.samplers.gibbs import ContrastiveDivergence, Gibbs
+from qbm.samplers.hardware.devices import DWave, StructuredSampler, Virtual, structured_part
 from qbm.samplers.neal import Neal
 from qbm.samplers.quantum_annealing import QuantumAnnealer
 from qbm.samplers.tempering import ParallelTempering
@@ -29,6 +30,8 @@ SAMPLERS: dict[str, type[Sampler]] = {
         ContrastiveDivergence,
         ParallelTempering,
         Exact,
+        Virtual,
+        DWave,
     )
 }
 
@@ -69,9 +72,10 @@ def from_dimod(sampler: dimod.Sampler, /, **settings: Any) -> Sampler:
     """Settings that the wrapper does not have go to the sampler's `sample`."""
     if type(innermost(sampler)) is dimod.ExactSolver:  # it lists every state once, unweighted
         return named("exact", **settings)
-    kind = DimodSampler
+    device = structured_part(sampler)
+    kind: Any = DimodSampler if device is None else StructuredSampler
     ours = {key: settings.pop(key) for key in setting_names(kind) if key in settings}
-    return kind(sampler=sampler, parameters=settings, **ours)
+    return kind(sampler=device or sampler, parameters=settings | ours.pop("parameters", {}), **ours)
 
 
 def from_command_line(text: str) -> str | Sampler:

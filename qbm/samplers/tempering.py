@@ -1,54 +1,88 @@
 """Parallel tempering that tunes its own ladder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from qbm.ising import Array, Problem, Samples
-from qbm.samplers.base import State, SweepingSampler
+from qbm.samplers.base import MAX_SWEEPS, Sampler, State
+from qbm.samplers.kernels.chains import sweep_work
 from qbm.samplers.kernels.exchange import exchange
 from qbm.support.errors import check_count
 
 # New chains are tuned in rounds, and the last round, at a settled ladder, is half the burn-in.
 _ROUNDS = (1 / 16, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
-_TARGET_REJECTION = 0.5
+_TARGET_REJECTION = 0.2
+_FEWEST_RUNGS = 16
+_N_SNAPSHOTS = 4
+_WORK_PER_LADDER = 2e6  # multiply-adds in one call
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParallelTempering(SweepingSampler):
+class ParallelTempering(Sampler):
     """`n_reads` persistent ladders from independent spins up to the problem.
 
     The lowest rung has the problem's own mean spins, which makes the path short, and it is
     redrawn at every sweep. The rungs move until all swaps are refused equally often. Unless
-    `n_rungs` is set, their number follows the problem, up to `max_rungs`.
+    `n_rungs` is set, their number follows the problem, up to `max_rungs`. Unless `n_sweeps` is set,
+    a call makes 32 sweeps, enough to climb the ladder, and down to 4 for large problems.
     """
 
     name = "pt"
     persistent = True
-    n_reads: int = 64
-    n_sweeps: int = 6
+    n_reads: int = 32
+    n_sweeps: int | None = None
     burn_in: int = 320
     n_rungs: int | None = None
-    max_rungs: int = 32
+    max_rungs: int = 20
+    n_threads: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("burn_in", self.burn_in, low=16)
         check_count("max_rungs", self.max_rungs, low=2, high=1024)
-        if self.n_rungs is not None:
-            check_count("n_rungs", self.n_rungs, low=2, high=1024)
+        for name, low, high in (
+            ("n_rungs", 2, 1024),
+            ("n_sweeps", 1, MAX_SWEEPS),
+            ("n_threads", 1, 4096),
+        ):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name), low, high)
+
+    def with_more_sweeps(self, factor: int) -> Self:
+        return replace(self, n_sweeps=factor * (self.n_sweeps or 32), burn_in=factor * self.burn_in)
 
     def read(
         self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
     ) -> tuple[Samples, State]:
+        return self._run(problem, state, rng, initial, n_snapshots=1)
+
+    def sample(
+        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
+    ) -> tuple[Samples, State]:
+        """The top rung at several moments of the call: less noise, but not independent reads."""
+        return self._run(problem, state, rng, initial, _N_SNAPSHOTS)
+
+    def _run(
+        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None,
+        n_snapshots: int,
+    ) -> tuple[Samples, State]:  # fmt: skip
         if not state:
             state = self._burn_in(problem, rng)
         if initial is not None:
             below = state["replicas"][:, :, :-1]
             state = state | {"replicas": np.concatenate([below, initial[:, :, None]], axis=2)}
-        state = self._advance(problem, state, self.n_sweeps, rng)
-        samples = Samples.once_each(problem, state["replicas"][:, :, -1])
-        return samples, self._tune(state, rate=0.05)
+        affordable = _WORK_PER_LADDER // (len(state["ladder"]) * max(sweep_work(problem), 1))
+        n_sweeps = self.n_sweeps or int(np.clip(affordable, 4, 32))
+        tops = []
+        # Stopping for a snapshot costs about two sweeps.
+        for part in np.array_split(range(n_sweeps), np.clip(n_sweeps // 4, 1, n_snapshots)):
+            state = self._advance(problem, state, len(part), rng)
+            tops.append(state["replicas"][:, :, -1])
+        return Samples.once_each(problem, np.concatenate(tops, axis=1)), self._tune(
+            state, rate=0.05
+        )
 
     def diagnostics(self, state: State) -> dict[str, float]:
         if not state:
@@ -56,7 +90,7 @@ class ParallelTempering(SweepingSampler):
         return {"rungs": len(state["ladder"]), "swap_rate": 1 - float(state["rejections"].mean())}
 
     def _burn_in(self, problem: Problem, rng: np.random.Generator) -> State:
-        n_rungs = self.n_rungs or min(8, self.max_rungs)
+        n_rungs = self.n_rungs or min(_FEWEST_RUNGS, self.max_rungs)
         state = {
             "ladder": np.linspace(0, 1, n_rungs),
             "replicas": np.zeros((problem.batch, self.n_reads, n_rungs, problem.n_spins), np.int8),
@@ -83,7 +117,7 @@ class ParallelTempering(SweepingSampler):
         ladder, replicas = state["ladder"], state["replicas"]
         means = state["means"] + rate * (replicas[:, :, -1].mean(axis=1) - state["means"])
         barrier = np.concatenate([[0], np.cumsum(np.maximum(state["rejections"], 1e-3))])
-        wanted = 1 + barrier[-1] / _TARGET_REJECTION
+        wanted = max(1 + barrier[-1] / _TARGET_REJECTION, _FEWEST_RUNGS)
         n_rungs = len(ladder)
         if self.n_rungs is None and not n_rungs - 1.5 < wanted < n_rungs + 0.2:
             n_rungs = int(np.clip(np.ceil(wanted), 2, self.max_rungs))

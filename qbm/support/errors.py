@@ -19,6 +19,10 @@ class SamplerError(QBMError, RuntimeError):
     """A sampler failed, or gave an answer that cannot be used."""
 
 
+class BudgetError(SamplerError):
+    """The next call would pass the budget of QPU time."""
+
+
 class DivergenceError(QBMError, RuntimeError):
     """Training ruined the model."""
 

@@ -8,22 +8,21 @@ from scipy.special import softmax
 from qbm.data.rows import Batches, Rows
 from qbm.ising import Array
 from qbm.models.machine import Machine
-from qbm.models.network import Layers, backward, forward, recognition_layers, sigmoid, top_features
+from qbm.models.network import (
+    Layers,
+    backward,
+    layers_of,
+    state_of,
+    forward,
+    recognition_layers,
+    sigmoid,
+    top_features,
+)
 from qbm.support.state import State, nest, unnest
 from qbm.training.optimisers import adam, momentum
 from qbm.training.stages import check_finite
 
 _BATCH_SIZE = 100
-
-
-def layers_of(state: State) -> Layers:
-    n_layers = sum(key.startswith("weights") for key in state)
-    return [(state[f"weights{k}"], state[f"biases{k}"]) for k in range(n_layers)]
-
-
-def _state_of(layers: Layers) -> State:
-    weights = {f"weights{k}": layer[0] for k, layer in enumerate(layers)}
-    return weights | {f"biases{k}": layer[1] for k, layer in enumerate(layers)}
 
 
 @dataclass(frozen=True)
@@ -49,14 +48,14 @@ class BackpropagationStage:
         features = np.concatenate([top_features(layers, chunk) for chunk in self.rows.chunks()])
         gram = features.T @ features + self.ridge * len(features) * np.eye(features.shape[1])
         weights = np.linalg.pinv(gram, hermitian=True) @ features.T @ self.one_hot
-        return _state_of([*layers, (weights, np.full((1, weights.shape[1]), -0.5))])
+        return state_of([*layers, (weights, np.full((1, weights.shape[1]), -0.5))])
 
     def update(self, state: State, step: int) -> State:
         batches = Batches(self.rows.n_rows, _BATCH_SIZE, self.seed, "backpropagation")
-        values, averages = _state_of(layers_of(state)), unnest("optimiser", state)
+        values, averages = state_of(layers_of(state)), unnest("optimiser", state)
         for count in range(step * batches.per_pass, (step + 1) * batches.per_pass):
             gradients = self.gradients(layers_of(values), batches.indices(count))
-            for name, gradient in _state_of(gradients).items():
+            for name, gradient in state_of(gradients).items():
                 if self.classic:
                     kept = momentum(step) * averages.get(name, 0.0)
                     averages[name] = kept - self.learning_rate * gradient

@@ -1,13 +1,11 @@
 """Running stages in order, with a history, early stopping and checkpoints."""
 
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from qbm.support.signals import interruptible
 from qbm.support.state import ACCOUNT, State
 from qbm.training.stages import Stage
 
@@ -32,39 +30,6 @@ class Progress:
 
     def with_state(self, state: State, **changes: Any) -> "Progress":
         return replace(self, states=(*self.states[:-1], state), **changes)
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, raised like Ctrl-C so that the same clean-up runs."""
-
-
-@contextmanager
-def interruptible() -> Iterator[Callable[[], None]]:
-    """Turn SIGINT and SIGTERM into exceptions, unless the program has its own handlers.
-
-    Compilers and C callbacks may swallow an exception, so the yielded function raises it again.
-    """
-    received: list[BaseException] = []
-
-    def check() -> None:
-        if received:
-            raise received[0]
-
-    def handle(number: int, frame: object) -> None:
-        if not received:  # a second signal must not cut the checkpoint short
-            received.append(Terminated() if number == signal.SIGTERM else KeyboardInterrupt())
-            check()
-
-    usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
-    in_main = threading.current_thread() is threading.main_thread()
-    taken = [number for number in usual if in_main and signal.getsignal(number) == usual[number]]
-    for number in taken:
-        signal.signal(number, handle)
-    try:
-        yield check
-    finally:
-        for number in taken:
-            signal.signal(number, usual[number])
 
 
 @dataclass

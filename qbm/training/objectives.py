@@ -12,7 +12,7 @@ from qbm.ising.spectrum import likelihood_derivatives
 from qbm.models.clamping import Clamp
 from qbm.models.machine import Machine
 from qbm.samplers import Exact, Gibbs, Limits, Sampler
-from qbm.samplers.exact import check_exact, exact_cost
+from qbm.samplers.exact import exact_cost
 from qbm.samplers.mean_field import mean_field
 from qbm.support.errors import InputError, check_choice
 from qbm.support.state import State, nest, unnest
@@ -37,21 +37,21 @@ class Gradient(NamedTuple):
 class Objective(Protocol):
     """`visible` (rows, n_visible) holds the batch as spins, or as their means for grey data."""
 
-    def prepare(self, machine: Machine, rng: np.random.Generator) -> State: ...
-
     def gradient(
         self, machine: Machine, visible: Array, state: State, rng: np.random.Generator
     ) -> tuple[Gradient, State]: ...
 
-    def samplers(self) -> dict[str, Sampler]:
-        """The samplers in use, by the prefix of their state."""
+    def samplers(self) -> dict[str, tuple[Sampler, Problem]]:
+        """The samplers in use, by the prefix of their state, each with a problem like its own."""
         ...
 
 
 def tightest_limits(objective: Objective, state: State) -> Limits | None:
-    found = [s.limits(unnest(name, state)) for name, s in objective.samplers().items()]
-    limits = [limit for limit in found if limit is not None]
-    return Limits(*np.min(limits, axis=0)) if limits else None
+    found = {name: s.limits(unnest(name, state)) for name, (s, _) in objective.samplers().items()}
+    model, data = found.get("model"), found.get("data")
+    if model is None or data is None:
+        return model
+    return Limits(min(model.field, data.field), np.minimum(model.coupling, np.max(data.coupling)))
 
 
 def _uniform(visible: Array) -> Array:
@@ -75,7 +75,9 @@ class Generative:
     ) -> None:
         check_choice("data_phase", data_phase, DATA_PHASES)
         self._clamp, self._sampler, self._binarise = machine.visible_clamp(), sampler, binarise
-        cost, quantum = exact_cost(self._any_row(machine)), machine.problem.gamma > 0
+        self._model = machine.problem
+        self._any_row = self._clamp.apply(machine.problem, np.zeros((1, 1, machine.n_visible)))
+        cost, quantum = exact_cost(self._any_row), machine.problem.gamma > 0
         if cost == 0 or (data_phase == "auto" and (cost <= _SMALL or isinstance(sampler, Exact))):
             data_phase = "exact"
         elif data_phase == "auto":
@@ -89,17 +91,9 @@ class Generative:
             sampler.with_reads(_READS_PER_ROW) if data_phase == "sampler" else Exact()
         )
 
-    def _any_row(self, machine: Machine) -> Problem:
-        return self._clamp.apply(machine.problem, np.zeros((1, 1, machine.n_visible)))
-
-    def samplers(self) -> dict[str, Sampler]:
-        return {"model": self._sampler, "data": self._data_sampler}
-
-    def prepare(self, machine: Machine, rng: np.random.Generator) -> State:
-        state = nest("model", self._sampler.prepare(machine.problem, rng))
-        if self.data_phase != "mean-field":
-            state |= nest("data", self._data_sampler.prepare(self._any_row(machine), rng))
-        return state
+    def samplers(self) -> dict[str, tuple[Sampler, Problem]]:
+        used = {"model": (self._sampler, self._model), "data": (self._data_sampler, self._any_row)}
+        return {"model": used["model"]} if self.data_phase == "mean-field" else used
 
     def gradient(
         self, machine: Machine, visible: Array, state: State, rng: np.random.Generator
@@ -129,11 +123,7 @@ class QuantumLikelihood:
 
     learn_gamma: bool
 
-    def samplers(self) -> dict[str, Sampler]:
-        return {}
-
-    def prepare(self, machine: Machine, rng: np.random.Generator) -> State:
-        check_exact(machine.with_gamma(1.0).problem)  # it is diagonalised even at gamma = 0
+    def samplers(self) -> dict[str, tuple[Sampler, Problem]]:
         return {}
 
     def gradient(
@@ -176,11 +166,8 @@ class Discriminative:
     generative: Generative | None = None
     weight: float = 0.0
 
-    def samplers(self) -> dict[str, Sampler]:
+    def samplers(self) -> dict[str, tuple[Sampler, Problem]]:
         return self.generative.samplers() if self.generative else {}
-
-    def prepare(self, machine: Machine, rng: np.random.Generator) -> State:
-        return self.generative.prepare(machine, rng) if self.generative else {}
 
     def gradient(
         self, machine: Machine, visible: Array, state: State, rng: np.random.Generator

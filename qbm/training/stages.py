@@ -9,6 +9,7 @@ import numpy as np
 from qbm.ising import Array
 from qbm.ising.graph import sampling_precision
 from qbm.models.machine import Machine
+from qbm.samplers.base import Plan
 from qbm.support.errors import DivergenceError
 from qbm.support.randomness import stream
 from qbm.support.state import ACCOUNT, State, nest, unnest
@@ -48,9 +49,21 @@ class BoltzmannStage:
     name: str
 
     def start(self) -> State:
-        samplers = self.objective.prepare(self.initial, stream(self.seed, f"{self.name} prepare"))
-        machine = within(self.initial, tightest_limits(self.objective, samplers))
-        return machine.to_state() | nest("samplers", samplers)
+        """Refuses what a sampler cannot do, and spends no QPU time."""
+        rng, samplers = stream(self.seed, f"{self.name} prepare"), {}
+        for name, (sampler, problem) in self.objective.samplers().items():
+            samplers |= nest(name, sampler.prepare(problem, rng))
+        return self.initial.to_state() | nest("samplers", samplers)
+
+    def plans(self, state: State, batch_size: int) -> dict[str, Plan]:
+        """What one update asks of a device, for the model phase and the data phase."""
+        plans = {
+            name: sampler.plan(
+                unnest(f"samplers/{name}", state), batch_size if name == "data" else 1
+            )
+            for name, (sampler, _) in self.objective.samplers().items()
+        }
+        return {name: plan for name, plan in plans.items() if plan}
 
     def restart(self, state: State) -> State:
         """A start that keeps the optimiser's memory and the time already paid for."""
@@ -63,9 +76,11 @@ class BoltzmannStage:
             stream(self.seed, self.name, step),
         )
         visible = 2 * self.batch(step).astype(sampling_precision(machine.graph)) - 1
-        gradient, samplers = self.objective.gradient(
-            machine, visible, unnest("samplers", state), rng
-        )
+        samplers = unnest("samplers", state)
+        for name, (sampler, problem) in self.objective.samplers().items():
+            samplers |= nest(name, sampler.calibrate(problem, unnest(name, samplers), rng))
+        machine = within(machine, tightest_limits(self.objective, samplers))
+        gradient, samplers = self.objective.gradient(machine, visible, samplers, rng)
         limits = tightest_limits(self.objective, samplers)
         machine, optimiser = self.optimiser.step(
             machine, gradient, unnest("optimiser", state), step, limits
@@ -78,7 +93,7 @@ class BoltzmannStage:
 
     def diagnostics(self, state: State) -> dict[str, float]:
         samplers, found = unnest("samplers", state), {}
-        for name, sampler in reversed(self.objective.samplers().items()):
+        for name, (sampler, _) in reversed(self.objective.samplers().items()):
             found |= sampler.diagnostics(unnest(name, samplers))
         if limits := tightest_limits(self.objective, samplers):
             found["at_limit"] = float(np.mean(np.abs(state["couplings"]) >= 0.98 * limits.coupling))

@@ -16,6 +16,11 @@ from qbm.support.compute import inlined, map_threads, thread_count
 _WORK_PER_THREAD = 2e7
 
 
+def sweep_work(problem: Problem) -> int:
+    """One chain's sweep, in multiply-adds. Redrawing a spin costs about 25."""
+    return 25 * problem.n_spins + 2 * problem.graph.n_edges
+
+
 def run_chunks(
     run: Callable[[Array, Array], None],
     problem: Problem,
@@ -35,7 +40,7 @@ def run_chunks(
     counts = np.minimum(LANES, per_group - firsts)
     chunks = np.column_stack([groups, groups * per_group + firsts, counts])
     seeds = rng.bit_generator.random_raw((n_chains, 2)).view(np.uint32)
-    work = len(chunks) * LANES * n_sweeps * (25 * problem.n_spins + 2 * problem.graph.n_edges)
+    work = len(chunks) * LANES * n_sweeps * sweep_work(problem)
     available = thread_count(n_threads)
     n_shares = int(max(1, min(available, len(chunks), work // _WORK_PER_THREAD)))
     map_threads(lambda share: run(share, seeds), np.array_split(chunks, n_shares), available)

@@ -65,7 +65,9 @@ def _plan(graph: LayeredGraph) -> tuple[_Plan, Array]:
     ]
     targets, sources = zip(*steps, strict=True)
     arrays = targets, np.cumsum([0, *map(len, sources)]), np.concatenate(sources)
-    places = [LANES * bound + np.arange(size) for bound, size in zip(bounds, graph.sizes, strict=False)]
+    places = [
+        LANES * bound + np.arange(size) for bound, size in zip(bounds, graph.sizes, strict=False)
+    ]
     plan = _Plan(*(np.array(a, np.uint32) for a in arrays), n_odd=sum(map(len, blocks[1::2])))  # type: ignore[misc]
     return plan, np.concatenate(places)
 
@@ -81,7 +83,8 @@ def _squares(graph: LayeredGraph, couplings: Array, n_squares: int) -> Array:
         grids.append(padded.reshape(n_blocks[k], LANES, n_blocks[k + 1], LANES))
     for k, beside in _sweep_order(len(n_blocks)):
         parts = [
-            grids[j].transpose(2, 0, 1, 3) if j < k else grids[k].transpose(0, 2, 3, 1) for j in beside
+            grids[j].transpose(2, 0, 1, 3) if j < k else grids[k].transpose(0, 2, 3, 1)
+            for j in beside
         ]
         shape = n_blocks[k], sum(n_blocks[j] for j in beside), LANES, LANES
         layer = squares[done : done + shape[0] * shape[1]].reshape(shape)
@@ -205,4 +208,6 @@ def _anneal(
                 store(energies, chain, fma(from_bits(words[block, chain]), field, before))
         if len(bases) and k + 1 < len(levels):
             for chain in range(n_chains):
-                work[chain] += np.float64(levels[k + 1] - levels[k]) * lane_sum(load(energies, chain))
+                work[chain] += np.float64(levels[k + 1] - levels[k]) * lane_sum(
+                    load(energies, chain)
+                )

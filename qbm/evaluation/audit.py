@@ -1,0 +1,226 @@
+"""Is this a Boltzmann sampler, and at what temperature?"""
+
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+
+from qbm.ising import Array, Estimate, LayeredGraph, Problem, Samples
+from qbm.ising.bqm import from_bqm
+from qbm.samplers import DimodSampler, Exact, ParallelTempering, Sampler, SamplerLike, resolve
+from qbm.samplers.calibration import CalibratedSampler
+from qbm.samplers.exact import exact_cost
+from qbm.samplers.temperature import local_beta_ratio
+from qbm.support.compute import serial_blas
+from qbm.support.errors import InputError, check_choice, check_count
+from qbm.support.randomness import RandomState, as_seed, stream
+
+PROBLEMS = ("modes", "glass")
+_LARGEST_RATIO = 12.0
+_AFFORDABLE = 2.0**26  # in the nanoseconds of `exact_cost`
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    """
+    Attributes
+    ----------
+    passed
+        Whether the reads follow exp(-beta E) for some beta, as far as their number can tell.
+    local_beta, global_beta
+        From single flips (pseudolikelihood), and from the mean energy. They differ when a sampler
+        freezes, and are infinite when its reads are colder than can be measured.
+    moment_error, sampling_noise
+        Root mean squares over all <s_i> and <s_i s_j>: of the error at the global beta (at the
+        stated one, if there is none), and of the error that independent reads would have.
+    mode_coverage
+        The probability that lies in the basins which the reads visited, among all basins that
+        they should have visited.
+    seconds_per_effective_sample
+        Wall time, over the number of independent reads that would give this moment error.
+    moments, energies
+        The reference's and the sampler's, for `qbm.plots.audit`.
+    """
+
+    problem: str
+    reference: str
+    passed: bool
+    verdict: str
+    local_beta: Estimate
+    global_beta: Estimate
+    moment_error: float
+    sampling_noise: float
+    mode_coverage: float
+    seconds_per_effective_sample: float
+    moments: tuple[Array, Array] = field(repr=False)
+    energies: tuple[Array, Array] = field(repr=False)
+
+
+def audit(
+    sampler: SamplerLike, bqm: Any = "modes", beta: float = 1.0, n_reads: int = 4000,
+    random_state: RandomState = None,
+) -> Audit:  # fmt: skip
+    """Compare a sampler's reads of a classical problem with the Boltzmann distribution.
+
+    A dimod sampler runs as it is configured, without the schedule that training would give it.
+    A QPU runs through the hardware path, and its beta is that of the programmed problem.
+
+    Parameters
+    ----------
+    bqm
+        A dimod model, a fitted model, or one of the built-in "modes" and "glass". These are
+        rescaled to suit the sampler's temperature, and a user's model is not.
+    """
+    check_count("n_reads", n_reads, low=200, high=10**6)
+    rng, chosen = stream(as_seed(random_state), "audit"), resolve(sampler).with_reads(n_reads)
+    name = bqm if isinstance(bqm, str) else "given model"
+    if getattr(bqm, "gamma", 0):
+        raise InputError("The audit is classical, and this model has a transverse field.")
+    if isinstance(bqm, str):
+        problem = replace(_built_in(bqm), beta=beta)
+    else:
+        problem, _ = from_bqm(bqm.to_bqm() if hasattr(bqm, "machine_") else bqm, beta)
+    if not problem.typical_field():
+        raise InputError("The model has no biases, so its reads have no temperature.")
+    with serial_blas():
+        samples, assumed, seconds = _reads(chosen, problem, rng, isinstance(bqm, str))
+        return _judge(name, samples, assumed, beta, seconds, rng)
+
+
+def _built_in(name: str) -> Problem:
+    check_choice("audit problem", name, PROBLEMS)
+    rng, graph = stream(0, name), LayeredGraph((10, 8))
+    if name == "glass":
+        return Problem.single(graph, rng.normal(0, 0.3, 18), rng.normal(0, 0.3, 80))
+    left, right = rng.choice([-1, 1], (2, 10)), rng.choice([-1, 1], (2, 8))  # two stored patterns
+    return Problem.single(graph, rng.normal(0, 0.08, 18), -0.2 * (left.T @ right).ravel())
+
+
+def _reads(
+    sampler: Sampler, problem: Problem, rng: np.random.Generator, rescale: bool
+) -> tuple[Samples, float, float]:
+    """The reads, the sampler's beta if they match their problem, and the seconds that they took."""
+    if isinstance(sampler, DimodSampler):
+        sampler = replace(sampler, set_schedule=False, beta=problem.beta)
+    if isinstance(sampler, CalibratedSampler):
+        sampler = replace(sampler, track=False)
+    state = sampler.calibrate(problem, sampler.prepare(problem, rng), rng)
+    if rescale and (limits := sampler.limits(state)):
+        problem = limits.clip(problem)
+    if not isinstance(sampler, CalibratedSampler):
+        sampler.with_reads(8).draw(problem, rng)  # compilation is no part of the cost
+    elif rescale and isinstance(sampler, DimodSampler):
+        ratio = local_beta_ratio(sampler.with_reads(200).read(problem, state, rng)[0]).value
+        if 1 / _LARGEST_RATIO < ratio < _LARGEST_RATIO:
+            state = state | {"beta": state["beta"] * ratio}
+    started = time.perf_counter()
+    samples, _ = sampler.read(problem, state, rng)
+    return samples, float(state.get("beta", problem.beta)), time.perf_counter() - started
+
+
+def _statistics(samples: Samples) -> Array:
+    spins, weights = samples.spins.astype(float), samples.weights
+    pairs = samples.problem.graph.pair_sums(spins * weights[..., None], spins)
+    return np.concatenate([weights[0] @ spins[0], pairs[0]])
+
+
+def _basins(problem: Problem, spins: Array) -> list[bytes]:
+    """The local minimum below each read."""
+    spins, before = spins.astype(float), None
+    while before is None or (spins != before).any():
+        before = spins.copy()
+        for colour in problem.graph.colours:
+            fields = problem.local_fields(spins, colour)
+            spins[..., colour] = np.where(
+                np.abs(fields) < 1e-9, spins[..., colour], -np.sign(fields)
+            )
+    return [row.tobytes() for row in spins[0] > 0]
+
+
+class _Reference:
+    """Exact where that is quick, and otherwise long parallel tempering, reweighted between betas."""
+
+    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
+        self.problem, self.rng, self.exact = problem, rng, exact_cost(problem) <= _AFFORDABLE
+        self.name = "exact" if self.exact else "parallel tempering"
+        self.n_reads = 20_000 if self.exact else 512
+
+    def at(self, ratio: float) -> Problem:
+        return replace(self.problem, beta=ratio * self.problem.beta)
+
+    def draw(self, ratio: float) -> Samples:
+        sampler = Exact() if self.exact else ParallelTempering(burn_in=1000, max_rungs=32)
+        return sampler.with_reads(self.n_reads).draw(self.at(ratio), self.rng)
+
+    def moments(self, ratio: float) -> Array:
+        means, pairs = Exact().sample(self.at(ratio), {}, self.rng)[0].moments(np.ones(1))
+        return np.concatenate([means[0], pairs[0]])
+
+    def match(self, observed: Array, guess: float) -> tuple[float, Samples, Array]:
+        """The ratio of betas at which the mean energy is that of `observed`; reads and moments there."""
+        biases = np.concatenate([self.problem.fields[0], self.problem.couplings[0]])
+        if self.exact:
+
+            def excess(ratio: float) -> float:
+                return float(biases @ (self.moments(ratio) - observed))
+
+            ratio = 0.0 if excess(1e-3) < 0 else np.inf
+            if ratio and excess(_LARGEST_RATIO) < -1e-9:
+                ratio = brentq(excess, 1e-3, _LARGEST_RATIO, rtol=1e-5)
+            used = ratio if 0 < ratio < np.inf else 1.0
+            return ratio, self.draw(used), self.moments(used)
+        ratio = guess if 0 < guess < _LARGEST_RATIO else 1.0
+        reads = self.draw(ratio)
+        spread = self.problem.beta * self.problem.energies(reads.spins).var()
+        step = biases @ (_statistics(reads) - observed) / max(spread, 1e-12)  # Newton's
+        return max(ratio + step, 0.0), reads, _statistics(reads)
+
+
+def _judge(
+    name: str,
+    samples: Samples,
+    assumed: float,
+    stated: float,
+    seconds: float,
+    rng: np.random.Generator,
+) -> Audit:
+    problem, counts, observed = samples.problem, samples.counts[0], _statistics(samples)
+    n_reads, local, reference = counts.sum(), local_beta_ratio(samples), _Reference(problem, rng)
+    ratio, reads, expected = reference.match(observed, local.value)
+    energies = (
+        problem.energies(reads.spins)[0],
+        np.repeat(problem.energies(samples.spins)[0], counts.astype(int)),
+    )
+    per_read = 1 / n_reads + (0 if reference.exact else 1 / reference.n_reads)
+    ratio_error = np.sqrt(per_read) / max(problem.beta * energies[0].std(), 1e-12)
+    variance = max(np.mean(1 - expected**2), 1 / n_reads)
+    error, noise = np.sqrt(np.mean((observed - expected) ** 2)), np.sqrt(variance * per_read)
+
+    basins, sizes = np.unique(np.array(_basins(problem, reads.spins), object), return_counts=True)
+    due = (sizes >= 5) & (sizes / reference.n_reads * n_reads >= 10)
+    visited = set(_basins(problem, samples.spins))
+    found = np.array([basin in visited for basin in basins])
+    coverage = sizes[due & found].sum() / sizes[due].sum() if due.any() else np.nan
+
+    gap, allowed = abs(local.value - ratio), 4 * np.hypot(local.stderr, ratio_error) + 0.05 * ratio
+    faults = {
+        "its reads are local minima, or too cold to measure": local.value > _LARGEST_RATIO,
+        "its reads ignore the energy": local.value <= 3 * local.stderr,
+        f"it misses modes that hold {1 - coverage:.0%} of the probability": coverage < 0.98,
+        "its mean energy fits no temperature": not 0 < ratio < np.inf,
+        f"its moment error is {error / noise:.1f} times the sampling noise": error > 3 * noise,
+        "its local and global temperatures differ": gap > allowed,
+    }
+    fault = next((text for text, present in faults.items() if present), None)
+    verdict = f"Boltzmann at beta {ratio * assumed:.3g}"
+    if abs(ratio * assumed - stated) > (4 * ratio_error + 0.02) * assumed:
+        verdict += f", not at the stated {stated:g}"
+    return Audit(
+        name, reference.name, fault is None, f"not Boltzmann: {fault}" if fault else verdict,
+        Estimate(local.value * assumed, local.stderr * assumed, local.method),
+        Estimate(float(ratio * assumed), float(ratio_error * assumed), "mean energy"),
+        float(error), float(noise), float(coverage),
+        float(seconds / min(n_reads, variance / max(error**2, 1e-300))), (expected, observed), energies,
+    )  # fmt: skip

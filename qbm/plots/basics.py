@@ -1,0 +1,91 @@
+"""The parts that every figure is made of."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from qbm.ising import Array
+from qbm.support.files import PathLike, replacing
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart, and two more.
+_COLOURS = [
+    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C564B", "#999999",
+]  # fmt: skip
+
+
+def plain(text: object) -> str:
+    """Text that Matplotlib shows as it is, and does not read as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def figure(
+    n_rows: int = 1, n_columns: int = 1, title: str = "", size: tuple[float, float] = (4.2, 3.2),
+    **options: Any,
+) -> tuple[Figure, list[Any]]:  # fmt: skip
+    """A figure and its axes, row by row. `size` is that of one panel, in inches."""
+    made = Figure((size[0] * n_columns, size[1] * n_rows + 0.3 * bool(title)), layout="constrained")
+    axes = list(made.subplots(n_rows, n_columns, squeeze=False, **options).flat)
+    for panel in axes:
+        panel.set_prop_cycle(color=_COLOURS)
+        panel.spines[["top", "right"]].set_visible(False)
+    if title:
+        made.suptitle(plain(title))
+    return made, axes
+
+
+def save(made: Figure, stem: PathLike) -> None:
+    """Write STEM.png and STEM.pdf."""
+    for suffix in ("png", "pdf"):
+        with replacing(Path(f"{stem}.{suffix}")) as file:
+            made.savefig(file, format=suffix, dpi=110)
+
+
+def band(axes: Any, table: pd.DataFrame, x: str, y: str, by: str, **style: Any) -> None:
+    """For each value of the column `by`, the mean of `y` at each `x`, +- one standard error."""
+    for label, rows in table.groupby(by, sort=False):
+        curve = rows.groupby(x)[y].agg(["mean", "sem"]).fillna({"sem": 0})
+        (line,) = axes.plot(curve.index, curve["mean"], label=plain(label), **style)
+        low, high = curve["mean"] - curve["sem"], curve["mean"] + curve["sem"]
+        axes.fill_between(curve.index, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    axes.set(xlabel=x.replace("_", " "), ylabel=y.replace("_", " "))
+
+
+def bars(axes: Any, table: pd.DataFrame, y: str, by: str) -> None:
+    """One line per value of `by`: each row's `y` as a dot, and their mean +- a standard error."""
+    groups = table.groupby(by, sort=False)[y]
+    for k, (_, values) in enumerate(groups):
+        axes.plot(values, np.full(len(values), k), "o", color=_COLOURS[5], alpha=0.6, markersize=4)
+        error = values.sem() if len(values) > 1 else 0
+        axes.errorbar(
+            values.mean(), k, xerr=error, fmt="|", color="black", markersize=12, capsize=3
+        )
+    axes.set_yticks(range(groups.ngroups), [plain(label) for label, _ in groups])
+    axes.set(xlabel=y.replace("_", " "), ylim=(groups.ngroups - 0.5, -0.5))
+    axes.grid(axis="x", alpha=0.3)
+
+
+def images(
+    axes: Any, rows: Array, shape: tuple[int, int] | None, title: str = "", signed: bool = False
+) -> None:
+    """Rows as a mosaic of images, or as one matrix if they have no `shape`. Ink is 1, or positive."""
+    mosaic = np.asarray(rows, float)
+    if signed:  # each filter on its own scale
+        mosaic = mosaic / np.maximum(np.abs(mosaic).max(axis=1, keepdims=True), 1e-12)
+    if shape is not None:
+        side = math.ceil(math.sqrt(len(rows)))
+        n_down = -(-len(rows) // side)
+        framed = np.full((n_down * side, shape[0] + 1, shape[1] + 1), np.nan)
+        framed[: len(rows), :-1, :-1] = mosaic.reshape(-1, *shape)
+        mosaic = np.block([list(line) for line in framed.reshape(n_down, side, *framed.shape[1:])])
+        mosaic = mosaic[:-1, :-1]
+    image = axes.imshow(
+        mosaic, "RdBu_r" if signed else "Greys", vmin=-signed, vmax=1, interpolation="nearest",
+        aspect="equal" if shape else "auto",
+    )  # fmt: skip
+    image.set_cmap(image.get_cmap().with_extremes(bad="#B8C4D0"))
+    axes.set_title(plain(title), fontsize="medium")
+    axes.set_axis_off()

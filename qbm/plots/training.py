@@ -1,0 +1,83 @@
+"""Figures of one run, and of several samplers or classifiers side by side."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from qbm.ising import Array
+from qbm.plots.basics import band, bars, figure, images
+
+_CURVES = {
+    "validation": "validation log-likelihood (nats)",
+    "beta": "effective beta",
+    "chain_breaks": "share of broken chains",
+    "at_limit": "share of weights at their limit",
+    "qpu_seconds": "QPU time (s)",
+    "swap_rate": "swap rate",
+    "cpu_seconds": "CPU time (s)",
+}
+
+
+def training(
+    history: pd.DataFrame, title: str = "", filters: Array | None = None,
+    samples: Array | None = None, image_shape: tuple[int, int] | None = None,
+) -> Figure:  # fmt: skip
+    """Everything in a model's `history_` against updates, then any filters and samples."""
+    curves = [name for name in _CURVES if name in history]
+    pictures = {k: v for k, v in {"filters": filters, "samples": samples}.items() if v is not None}
+    n_panels = max(1, len(curves) + len(pictures))
+    made, axes = figure(-(-n_panels // 4), min(n_panels, 4), title, (3.4, 2.9))
+    for panel, name in zip(axes, curves, strict=False):
+        for stage, rows in history.dropna(subset=name).groupby("stage"):
+            panel.plot(rows["update"], rows[name], label=f"stage {stage}")
+        panel.set(xlabel="update", ylabel=_CURVES[name])
+        if history["stage"].nunique() > 1:
+            panel.legend(fontsize="small")
+    for panel, (name, rows) in zip(axes[len(curves) :], pictures.items(), strict=False):
+        images(panel, rows, image_shape, name, signed=name == "filters")
+    for panel in axes[len(curves) + len(pictures) :]:
+        panel.set_axis_off()
+    return made
+
+
+def comparison(
+    curves: pd.DataFrame, baseline: float, pictures: dict[str, dict[str, Any]], title: str = "",
+    image_shape: tuple[int, int] | None = None,
+) -> Figure:  # fmt: skip
+    """Learning curves, and under them each sampler's `pictures`: its "filters" and "samples".
+
+    `curves` has the columns sampler, update, cpu_seconds and log_likelihood, for several seeds.
+    """
+    n_columns = max(2, len(pictures))
+    made, axes = figure(
+        3, n_columns, title, (max(2.4, 9 / n_columns), 2.8), height_ratios=[3, 2, 2]
+    )
+    top = axes[0].get_gridspec()[0, :].subgridspec(1, 2)
+    for panel in axes:
+        panel.set_axis_off()
+    mean_time = curves.groupby(["sampler", "update"])["cpu_seconds"].transform("mean")
+    curves = curves.assign(cpu_seconds=mean_time)
+    best = max(curves["log_likelihood"].max(), baseline + 0.1)
+    for k, (x, label) in enumerate({"update": "updates", "cpu_seconds": "CPU seconds"}.items()):
+        panel = made.add_subplot(top[k])
+        band(panel, curves, x, "log_likelihood", "sampler")
+        panel.axhline(baseline, color="grey", linestyle=":", label="independent units")
+        panel.set(
+            xlabel=label, ylabel="test log-likelihood (nats)", xscale="log" if k else "linear"
+        )
+        panel.set_ylim(baseline - 0.15 * (best - baseline), best + 0.05 * (best - baseline))
+    panel.legend(fontsize="small", loc="center right")
+    for k, (sampler, arrays) in enumerate(pictures.items()):
+        if "filters" in arrays:
+            images(axes[n_columns + k], arrays["filters"], image_shape, f"{sampler}: filters", True)
+        images(axes[2 * n_columns + k], arrays["samples"], image_shape, f"{sampler}: samples")
+    return made
+
+
+def accuracy(table: pd.DataFrame, title: str = "") -> Figure:
+    """`table` has the columns model and accuracy, with a row for each seed."""
+    made, (axes,) = figure(title=title, size=(6.5, 1 + 0.4 * table["model"].nunique()))
+    bars(axes, table, "accuracy", "model")
+    axes.set_xlabel("test accuracy")
+    return made

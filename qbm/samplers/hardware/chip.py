@@ -1,0 +1,137 @@
+"""What a structured sampler says about itself: its working graph, ranges and timing."""
+
+import hashlib
+import importlib
+from functools import cached_property, lru_cache
+from typing import Any
+
+import dimod
+import networkx as nx
+import numpy as np
+
+from qbm.ising import Array
+from qbm.samplers.dimod_sampler import innermost
+from qbm.support.errors import InputError
+
+TOPOLOGIES = ("chimera", "pegasus", "zephyr")
+# An Advantage system's figures, for devices that publish no timing model.
+PROGRAMMING_SECONDS = 0.015
+READOUT_SECONDS = 0.0002
+
+
+def ocean(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This needs {module}, which comes with the extra 'dwave'. In qbm's source folder, run:"
+            ' pip install ".[dwave]"'
+        ) from error
+
+
+@lru_cache(maxsize=8)
+def perfect_graph(topology: str, shape: tuple[int, ...]) -> nx.Graph:
+    """Shared between callers, so it must not be changed."""
+    return getattr(ocean("dwave.graphs"), f"{topology}_graph")(*shape)
+
+
+class Chip:
+    """Qubits are numbered by their place in `labels`."""
+
+    def __init__(self, sampler: dimod.Sampler) -> None:
+        self.sampler, self.device = sampler, innermost(sampler)
+        nodes, edges, _ = dimod.child_structure_dfs(sampler)
+        self.labels = list(nodes)
+        self.index = {label: k for k, label in enumerate(self.labels)}
+        pairs = np.array([(self.index[u], self.index[v]) for u, v in edges], int).reshape(-1, 2)
+        self.couplers = np.unique(np.sort(pairs), axis=0)
+        properties = self.properties = self.device.properties
+        # A sampler that states no ranges gets ones wide enough for chains to hold at beta 1.
+        self.largest_field = _symmetric(properties.get("h_range", (-8, 8)))
+        self.largest_coupling = _symmetric(j_range := properties.get("j_range", (-4, 4)))
+        self.strongest_chain = -float(properties.get("extended_j_range", j_range)[0])
+        topology = properties.get("topology", {})
+        self.topology = topology.get("type") if topology.get("type") in TOPOLOGIES else None
+        self.shape = tuple(topology.get("shape", ()))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(repr(self.labels).encode() + self.couplers.tobytes()).hexdigest()
+
+    @cached_property
+    def graph(self) -> nx.Graph:
+        graph = nx.empty_graph(len(self.labels))
+        graph.add_edges_from(self.couplers.tolist())
+        return graph
+
+    def coupling_sums(self) -> tuple[list[Array], tuple[float, float]] | None:
+        """Sets of couplers (k, 2) whose couplings must add up to within a range, and that range."""
+        if "per_group_coupling_range" in self.properties and self.topology == "zephyr":
+            working = perfect_graph("zephyr", self.shape).edge_subgraph(
+                (self.labels[u], self.labels[v]) for u, v in self.couplers
+            )
+            groups = ocean("dwave.system.coupling_groups").coupling_groups(nx.Graph(working))
+            sets = [[(self.index[u], self.index[v]) for u, v in group] for group in groups]
+            bounds = self.properties["per_group_coupling_range"]
+        elif "per_qubit_coupling_range" in self.properties:
+            sets = [list(self.graph.edges(qubit)) for qubit in self.graph]
+            bounds = self.properties["per_qubit_coupling_range"]
+        else:
+            return None
+        return [np.array(couplers) for couplers in sets if couplers], tuple(bounds)
+
+    def seconds(self, n_qubits: int, n_reads: int, parameters: dict[str, Any]) -> float:
+        """The QPU time of one call, by the solver's own model if it has one."""
+        if "problem_timing_data" in self.properties and hasattr(self.device, "solver"):
+            estimate = self.device.solver.estimate_qpu_access_time
+            return float(estimate(n_qubits, num_reads=n_reads, **parameters)) / 1e6
+        return PROGRAMMING_SECONDS + n_reads * (
+            READOUT_SECONDS + anneal_microseconds(parameters) / 1e6
+        )
+
+    def most_reads(self, n_qubits: int, parameters: dict[str, Any]) -> int:
+        """In one call. Ocean's `max_num_reads` ignores readout, and so passes the run-time limit."""
+        most = self.properties.get("num_reads_range", (1, 10**9))[1]
+        if "problem_run_duration_range" in self.properties:
+            limit = self.properties["problem_run_duration_range"][1] / 1e6
+            one, two = (self.seconds(n_qubits, n, parameters) for n in (1, 2))
+            most = min(most, 1 + (limit - one) // (two - one))
+        return max(1, int(most))
+
+
+def _symmetric(bounds: Any) -> float:
+    """A gauge may give any bias either sign."""
+    return float(min(-bounds[0], bounds[1]))
+
+
+def anneal_microseconds(parameters: dict[str, Any]) -> float:
+    if parameters.get("anneal_schedule") is not None:
+        return float(parameters["anneal_schedule"][-1][0])
+    return float(parameters.get("annealing_time") or 20)
+
+
+def check_anneal(properties: dict[str, Any], parameters: dict[str, Any]) -> None:
+    """The solver would refuse these only after the problem was sent."""
+    schedule = parameters.get("anneal_schedule")
+    low, high = properties.get("annealing_time_range", (0, np.inf))
+    if schedule is not None:
+        if parameters.get("annealing_time") is not None:
+            raise InputError("Give annealing_time or anneal_schedule, not both.")
+        try:
+            times, fractions = np.array(schedule, float).T
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                "anneal_schedule must be a list of (microseconds, s) points."
+            ) from error
+        most = properties.get("max_anneal_schedule_points", np.inf)
+        if not 2 <= times.size <= most or (times[0], fractions[0], fractions[-1]) != (0, 0, 1):
+            raise InputError(f"anneal_schedule must go from (0, 0) to s = 1 in 2 to {most} points.")
+        steps, rises = np.diff(times), np.diff(fractions)
+        if not ((steps > 0) & (rises >= 0) & (rises * low <= steps * (1 + 1e-9))).all():
+            raise InputError(
+                f"anneal_schedule must rise with time, by at most 1 in {low:g} microseconds."
+            )
+    if not low <= (time := anneal_microseconds(parameters)) <= high:
+        raise InputError(
+            f"The anneal takes {time:g} microseconds; this solver allows {low:g} to {high:g}."
+        )

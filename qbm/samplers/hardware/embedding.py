@@ -1,0 +1,118 @@
+"""Finding chains of qubits for a graph's spins, in as many copies as fit on the chip.
+
+An embedding is `owners` (copies, qubits of the chip): the spin that a qubit stands for, or -1.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import networkx as nx
+import numpy as np
+
+from qbm.ising import Array, Graph
+from qbm.samplers.hardware.chip import Chip, ocean
+from qbm.samplers.hardware.lattice import Chains, Lattice
+from qbm.support.errors import InputError
+
+METHODS = ("auto", "native", "biclique", "general", "adachi")
+_SEARCH_SECONDS = 60
+_MOST_SEARCHES = 4
+
+
+def find_embedding(
+    graph: Graph, chip: Chip, method: str, max_copies: int, seed: int
+) -> tuple[str, Array]:
+    """The method that worked, and `owners`. "auto" tries native, biclique and general in turn."""
+    methods = METHODS[1:4] if method == "auto" else (method,)
+    if graph.n_spins > len(chip.labels) or (
+        graph.n_edges > len(chip.couplers) and method != "adachi"
+    ):
+        methods = ()
+    for name in methods:
+        if copies := list(islice(_FINDERS[name](graph, chip, seed), max_copies)):
+            owners = np.full((len(copies), len(chip.labels)), -1, np.int32)
+            for copy, chains in zip(owners, copies, strict=True):
+                for spin, chain in enumerate(chains):
+                    copy[chain] = spin
+            return name, owners
+    raise InputError(
+        f"No embedding ({method}) was found for {graph.n_spins:,} units with {graph.n_edges:,}"
+        f" couplings on this chip of {len(chip.labels):,} working qubits. Use a smaller model."
+    )
+
+
+def _sides(graph: Graph) -> list[Array]:
+    return sorted(graph.colours, key=lambda colour: colour[0]) if graph.n_edges else []
+
+
+def _by_spin(sides: list[Array], chains: Chains) -> Chains:
+    return [chains[k] for k in np.argsort(np.concatenate(sides))]
+
+
+def _biclique(graph: Graph, chip: Chip, seed: int) -> Iterator[Chains]:
+    if chip.topology and len(sides := _sides(graph)) == 2:
+        for chains in Lattice(chip).bicliques((len(sides[0]), len(sides[1]))):
+            yield _by_spin(sides, chains)
+
+
+def _adachi(graph: Graph, chip: Chip, seed: int) -> Iterator[Chains]:
+    """A dead qubit cuts its chain, whose pieces still vote together, and loses its couplings."""
+    if chip.topology != "chimera" or len(sides := _sides(graph)) != 2:
+        raise InputError("Adachi's layout takes a model of two layers, on a Chimera chip.")
+    lattice, (a, b) = Lattice(chip), map(len, sides)
+    chains = lattice.whole_lines(0, a, b) + lattice.whole_lines(1, b, a)
+    if len(chains) == a + b and all(chains):
+        yield _by_spin(sides, chains)
+
+
+def _native(graph: Graph, chip: Chip, seed: int) -> Iterator[Chains]:
+    """One qubit per spin: where the model's labels say, or else wherever the graph fits."""
+    labels = getattr(graph, "labels", None)
+    if labels is not None and all(label in chip.index for label in labels):
+        qubits = np.array([chip.index[label] for label in labels])
+        if all(chip.graph.has_edge(*edge) for edge in qubits[graph.edges].tolist()):
+            yield [[qubit] for qubit in qubits.tolist()]
+            return
+    # Proving that a dense graph does not fit takes the search long, and chains of one find it too.
+    if np.bincount(graph.edges.ravel()).max(initial=0) > max(
+        degree for _, degree in chip.graph.degree
+    ):
+        return
+    if (
+        chip.topology
+        and len(sides := _sides(graph)) == 2
+        and graph.n_edges == len(sides[0]) * len(sides[1])
+    ):
+        yield from (c for c in _biclique(graph, chip, seed) if max(map(len, c)) == 1)
+        return
+    search = ocean("minorminer.subgraph").find_subgraph
+    yield from _repeatedly(
+        graph, chip, lambda s, t: search(s, t, timeout=3, seed=seed, as_embedding=True)
+    )
+
+
+def _general(graph: Graph, chip: Chip, seed: int) -> Iterator[Chains]:
+    search = ocean("minorminer").find_embedding
+    yield from _repeatedly(
+        graph, chip, lambda s, t: search(s, t, random_seed=seed, timeout=_SEARCH_SECONDS, tries=3)
+    )
+
+
+def _repeatedly(graph: Graph, chip: Chip, search: object) -> Iterator[Chains]:
+    """Search again among the qubits left over, while they are plenty."""
+    assert callable(search)
+    source, free = nx.Graph(graph.edges.tolist()), chip.graph.copy()
+    alone = [spin for spin in range(graph.n_spins) if spin not in source]
+    for _ in range(_MOST_SEARCHES):
+        found = dict(search(source, free)) if graph.n_edges else {}
+        free.remove_nodes_from([q for chain in found.values() for q in chain])
+        if len(found) < len(source) or len(free) < len(alone):
+            return
+        found |= {spin: [qubit] for spin, qubit in zip(alone, list(free), strict=False)}
+        free.remove_nodes_from([found[spin][0] for spin in alone])
+        yield [list(found[spin]) for spin in range(graph.n_spins)]
+        if len(free) < 4 * sum(map(len, found.values())):
+            return
+
+
+_FINDERS = {"native": _native, "biclique": _biclique, "general": _general, "adachi": _adachi}

@@ -1,0 +1,214 @@
+"""A classical stand-in for a QPU. It is no evidence about quantum effects."""
+
+import copy
+from typing import Any
+
+import dimod
+import numpy as np
+from scipy.sparse import csr_array
+
+from qbm.ising import Problem, SparseGraph
+from qbm.samplers.hardware import chip
+from qbm.samplers.kernels.anneal import anneal
+from qbm.support.errors import (
+    InputError,
+    check_choice,
+    check_count,
+    check_number,
+    check_positive,
+    unknown,
+)
+from qbm.support.randomness import RandomState, as_seed, stream
+
+_SIZES = {"chimera": 16, "pegasus": 16, "zephyr": 12}
+_RANGES: dict[str, dict[str, list[float]]] = {
+    "chimera": {"h_range": [-2.0, 2.0], "per_qubit_coupling_range": [-9.0, 6.0]},
+    "pegasus": {"h_range": [-4.0, 4.0], "per_qubit_coupling_range": [-18.0, 15.0]},
+    "zephyr": {"h_range": [-4.0, 4.0], "per_group_coupling_range": [-13.0, 10.0]},
+}
+_PARAMETERS = (
+    "num_reads",
+    "auto_scale",
+    "answer_mode",
+    "annealing_time",
+    "anneal_schedule",
+    "label",
+)
+_SWEEPS_PER_MICROSECOND = 10
+_DRIFT_PERIODS = np.array([170.0, 710.0, 2300.0])  # in calls
+
+
+class VirtualQPU(dimod.Sampler, dimod.Structured):
+    """A structured sampler that anneals its physical qubits thermally, with a QPU's flaws and rules.
+
+    Parameters
+    ----------
+    topology : "pegasus", "zephyr" or "chimera"
+    size
+        By default that of the real systems: P16, Z12 or C16.
+    dead
+        The share of qubits that do not work or, as a whole number, how many.
+    beta
+        The inverse temperature at which an anneal ends, which no property reveals. By default
+        the seed chooses it between 4 and 6. Beta rises as the square of the anneal fraction s,
+        over ten sweeps per microsecond.
+    drift
+        The relative spread of a slow wander of beta from call to call.
+    noise
+        The spread of an error added afresh to each programmed field and coupling at each call.
+    bias
+        The spread of a fixed offset in each qubit's field.
+    """
+
+    def __init__(
+        self,
+        topology: str = "pegasus",
+        size: int | None = None,
+        dead: float = 0.03,
+        beta: float | None = None,
+        drift: float = 0.05,
+        noise: float = 0.01,
+        bias: float = 0.01,
+        seed: RandomState = None,
+    ) -> None:
+        check_choice("topology", topology, chip.TOPOLOGIES)
+        size = _SIZES[topology] if size is None else size
+        check_count("size", size, low=1 + (topology == "pegasus"), high=32)
+        for name, value in {"drift": drift, "noise": noise, "bias": bias}.items():
+            check_number(name, value, high=1)
+        shape = {"chimera": (size, size, 4), "pegasus": (size,), "zephyr": (size, 4)}[topology]
+        graph = chip.perfect_graph(topology, shape)
+        check_number("dead", dead, high=len(graph) // 2 if isinstance(dead, int) else 0.5)
+        self._seed, self._clock = as_seed(seed), 0
+        rng = stream(self._seed, "chip")
+        n_dead = dead if isinstance(dead, int) else round(dead * len(graph))
+        working = set(rng.permutation(sorted(graph))[n_dead:].tolist())
+        self._nodes = sorted(working)
+        self._edges = sorted((min(e), max(e)) for e in graph.edges if working.issuperset(e))
+        self._beta = rng.uniform(4, 6) if beta is None else beta
+        check_positive("beta", self._beta)
+        self._drift, self._noise = drift, noise
+        self._phases = rng.uniform(0, 2 * np.pi, len(_DRIFT_PERIODS))
+        self._biases = rng.normal(0, bias, max(graph) + 1)
+        self._properties = _RANGES[topology] | {
+            "category": "qpu",
+            "chip_id": f"virtual {topology} (simulated)",
+            "topology": {"type": topology, "shape": list(shape)},
+            "j_range": [-1.0, 1.0],
+            "extended_j_range": [-2.0, 1.0],
+            "num_reads_range": [1, 10_000],
+            "annealing_time_range": [0.5, 2000.0],
+            "default_annealing_time": 20.0,
+            "max_anneal_schedule_points": 12,
+            "problem_run_duration_range": [0.0, 1e6],
+        }
+        self._chip = chip.Chip(self)
+        self._keys = self._key(np.array(self._edges))
+        sets, self._sum_range = self._chip.coupling_sums() or ([], (-1, 1))
+        members = np.searchsorted(
+            self._keys, self._key(np.array(self._nodes)[np.concatenate(sets)])
+        )
+        starts = np.cumsum([0, *map(len, sets)])
+        self._sums = csr_array(
+            (np.ones(len(members)), members, starts), (len(sets), len(self._edges))
+        )
+        self._last_graph: list[SparseGraph] = [SparseGraph(0, np.empty((0, 2)))]
+
+    @property
+    def nodelist(self) -> list[int]:
+        return self._nodes
+
+    @property
+    def edgelist(self) -> list[tuple[int, int]]:
+        return self._edges
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return self._properties
+
+    @property
+    def parameters(self) -> dict[str, list[str]]:
+        return {name: [] for name in _PARAMETERS}
+
+    def at(self, clock: int, seed: int) -> "VirtualQPU":
+        """This device after `clock` calls, with its own noise: a resumed run finds it as it was."""
+        later = copy.copy(self)
+        later._clock, later._seed = clock, seed
+        return later
+
+    def _key(self, pairs: Any) -> Any:
+        return np.sort(pairs).astype(np.int64) @ [len(self._biases), 1]
+
+    def sample(self, bqm: dimod.BQM, **parameters: Any) -> dimod.SampleSet:
+        """As on a QPU, there is one read, `auto_scale` is on and answers are merged by default."""
+        n_reads, seconds = self._check(parameters)
+        labels = list(bqm.variables)
+        if strangers := [label for label in labels if label not in self._chip.index]:
+            raise dimod.BinaryQuadraticModelStructureError(f"{strangers[0]!r} is no working qubit.")
+        spin_model = bqm if bqm.vartype is dimod.SPIN else bqm.change_vartype("SPIN", inplace=False)
+        fields, (heads, tails, couplings), _ = spin_model.to_numpy_vectors(labels)
+        qubits, edges = np.array(labels, int), np.column_stack([heads, tails])
+        stretch = self._stretch(fields, couplings, self._key(qubits[edges]))
+        if not np.isfinite(stretch) or (
+            stretch > 1 + 1e-9 and not parameters.get("auto_scale", True)
+        ):
+            raise InputError(
+                f"A bias, or a sum of couplings, is {stretch:.4g} times the solver's range."
+            )
+        scale = 1 / stretch if parameters.get("auto_scale", True) and stretch else 1.0
+
+        rng = stream(self._seed, "call", self._clock)
+        wander = np.sin(2 * np.pi * self._clock / _DRIFT_PERIODS + self._phases).sum() / np.sqrt(
+            1.5
+        )
+        self._clock += 1
+        graph = self._last_graph[0]  # its colouring is worth keeping
+        if graph.n_spins != len(labels) or not np.array_equal(graph.edges, edges):
+            graph = self._last_graph[0] = SparseGraph(len(labels), edges)
+        problem = Problem.single(
+            graph,
+            scale * fields + self._biases[qubits] + rng.normal(0, self._noise, len(fields)),
+            scale * couplings + rng.normal(0, self._noise, len(couplings)),
+            self._beta * np.exp(self._drift * wander),
+        )
+        duration = chip.anneal_microseconds(parameters)
+        points = np.array(parameters.get("anneal_schedule") or [(0, 0), (duration, 1)], float)
+        times = np.linspace(0, duration, round(_SWEEPS_PER_MICROSECOND * duration) + 1)[1:]
+        spins = anneal(problem, np.interp(times, *points.T) ** 2, n_reads, rng)[0][0]
+        values = spins if bqm.vartype is dimod.SPIN else (spins > 0).astype(np.int8)
+        info = {"timing": {"qpu_access_time": 1e6 * seconds}}
+        answer = dimod.SampleSet.from_samples_bqm((values, labels), bqm, info=info)
+        return answer if parameters.get("answer_mode") == "raw" else answer.aggregate()
+
+    def _check(self, parameters: dict[str, Any]) -> tuple[int, float]:
+        for key in parameters.keys() - set(_PARAMETERS):
+            raise unknown("solver parameter", key, _PARAMETERS)
+        check_choice("answer_mode", parameters.get("answer_mode", "raw"), ("raw", "histogram"))
+        chip.check_anneal(self._properties, parameters)
+        n_reads = parameters.get("num_reads", 1)
+        check_count("num_reads", n_reads, *self._properties["num_reads_range"])
+        seconds = self._chip.seconds(0, n_reads, parameters)
+        if (
+            1e6 * (seconds - chip.PROGRAMMING_SECONDS)
+            > self._properties["problem_run_duration_range"][1]
+        ):
+            raise InputError(
+                f"{n_reads:,} reads would run for {seconds:.2f} s, past the solver's limit."
+            )
+        return n_reads, seconds
+
+    def _stretch(self, fields: Any, couplings: Any, keys: Any) -> float:
+        """The largest ratio of any bias, or limited sum of couplings, to the end of its range."""
+        places = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+        if (self._keys[places] != keys).any():
+            raise dimod.BinaryQuadraticModelStructureError(
+                "The model uses a coupler that the chip lacks."
+            )
+        sums = self._sums @ np.bincount(places, couplings, len(self._keys))
+        ranges = self._properties["h_range"], self._properties["extended_j_range"], self._sum_range
+        ratios = [
+            np.max(values / end, initial=0)
+            for values, bounds in zip((fields, couplings, sums), ranges, strict=True)
+            for end in bounds
+        ]
+        return float(np.max(ratios))

@@ -1,0 +1,8 @@
+"""Run a grid of trials, keep each result, and draw the figures."""
+
+from qbm.study.results import Results, load
+from qbm.study.study import Study
+from qbm.study.summary import interval, summarise
+from qbm.study.trials import Output, Trial
+
+__all__ = ["Output", "Results", "Study", "Trial", "interval", "load", "summarise"]

@@ -1,0 +1,186 @@
+"""A script's settings, grid and report, as a command."""
+
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import joblib
+import pandas as pd
+
+from qbm import plots
+from qbm.samplers import from_command_line, resolve
+from qbm.study import options, results, workers
+from qbm.study.results import MANIFEST, Results, trial_file
+from qbm.study.trials import Trial
+from qbm.support.archive import FORMAT_VERSION
+from qbm.support.console import exit_status, print_json, print_table, progress_bar, say
+from qbm.support.errors import InputError, QBMError
+from qbm.support.files import claimed, contents, write_json
+from qbm.support.signals import interruptible
+from qbm.support.spreadsheets import write_csv
+
+
+@dataclass
+class Study:
+    """Call `main()` at the end of a script.
+
+    Attributes
+    ----------
+    settings
+        A dataclass whose defaults are the `standard` preset. Each field is an option.
+    grid
+        `grid(settings)` gives the trials.
+    report
+        `report(settings, results)` gives pairs of a name and a figure or a DataFrame.
+    presets
+        The settings that `quick` and `paper` change.
+    alone
+        Run one trial at a time in this process, as a benchmark must.
+    """
+
+    name: str
+    settings: Any
+    grid: Callable[[Any], Iterable[Trial]]
+    report: Callable[[Any, Results], Iterable[tuple[str, Any]]]
+    presets: dict[str, dict[str, Any]] = field(default_factory=dict)
+    alone: bool = False
+
+    def main(self, arguments: list[str] | None = None) -> None:
+        description = getattr(sys.modules.get(self.grid.__module__), "__doc__", "") or ""
+        presets = {"quick": {}, "standard": {}, "paper": {}} | self.presets
+        with exit_status(), interruptible():
+            run, settings = options.parse(arguments, description, self.settings, presets)
+            folder = Path(run.out or f"runs/{self.name}-{run.preset}")
+            if run.redraw:
+                return self._redraw(folder, run)
+            trials = list({trial.key: trial for trial in self.grid(settings)}.values())
+            if not trials:
+                raise InputError("These settings leave no trial to run.")
+            self._check_folder(folder, trials)
+            cost = self._cost(folder, trials, run)
+            if run.dry_run:
+                return print_json(cost) if run.json else print_table([cost])
+            if cost["most_qpu_seconds"] > run.qpu_budget:
+                raise InputError(
+                    f"These trials may spend up to {cost['most_qpu_seconds']:g} seconds of paid QPU"
+                    f" time, and the study's budget is {run.qpu_budget:g}. Raise --qpu-budget, or"
+                    " give each fit less, as in --sampler dwave:budget=2."
+                )
+            with claimed(folder):
+                self._check_folder(folder, trials)
+                failures = self._run(folder, trials, settings, run)
+                self._write(folder, settings, run, failures)
+
+    def _check_folder(self, folder: Path, trials: list[Trial]) -> None:
+        """A folder may be resumed or extended, but never loses a finished trial from its tables."""
+        if not set(contents(folder)) - {"trials"}:
+            return
+        if not (folder / MANIFEST).exists():
+            raise InputError(
+                f"{folder} holds other files, and nothing is overwritten. Choose another --out."
+            )
+        before = results.read_manifest(folder)
+        dropped = set(before["trials"]) - {trial.key for trial in trials}
+        if before["study"] != self.name or any(trial_file(folder, key).exists() for key in dropped):
+            raise InputError(
+                f"{folder} holds a run of {before['study']} with other settings or other trial code,"
+                f" and nothing is overwritten. Choose another --out, or see its {MANIFEST}."
+            )
+
+    def _cost(self, folder: Path, trials: list[Trial], run: Namespace) -> dict[str, Any]:
+        """Also refuses an unknown sampler before any trial starts."""
+        left, qpu_seconds = _unfinished(folder, trials), 0.0
+        names = {trial.settings.get("sampler") for trial in left} - {None}
+        samplers = {name: resolve(from_command_line(str(name))) for name in names}
+        for trial in left:
+            if (sampler := samplers.get(trial.settings.get("sampler"))) and sampler.paid:
+                qpu_seconds += trial.n_fits * (sampler.qpu_budget or 0)
+        costs, n_jobs = [trial.cost for trial in left], self._n_jobs(run)
+        return {
+            "trials": len(trials),
+            "to_run": len(left),
+            "estimated_cpu_minutes": round(sum(costs) / 60, 1),
+            "jobs": n_jobs,
+            "estimated_minutes": round(max(sum(costs) / n_jobs, *costs, 0) / 60, 1),
+            "most_qpu_seconds": qpu_seconds,
+        }
+
+    def _n_jobs(self, run: Namespace) -> int:
+        return 1 if self.alone else joblib.effective_n_jobs(run.jobs or -1)
+
+    def _run(self, folder: Path, trials: list[Trial], settings: Any, run: Namespace) -> list[str]:
+        manifest = {
+            "format": FORMAT_VERSION,
+            "study": self.name,
+            "preset": run.preset,
+            "settings": asdict(settings),
+            "seeds": sorted({t.settings["seed"] for t in trials if "seed" in t.settings}),
+            "versions": results.versions(),
+            "trials": [trial.key for trial in trials],
+        }
+        write_json(folder / MANIFEST, manifest)
+        (folder / "trials").mkdir(exist_ok=True)
+        left = sorted(_unfinished(folder, trials), key=lambda trial: -trial.cost)
+        by_key, failures, started = {trial.key: trial for trial in left}, [], time.monotonic()
+        if run.scheduler and not self.alone:
+            outcomes = workers.on_cluster(left, run.scheduler)
+        else:
+            outcomes = workers.on_cores(left, self._n_jobs(run))
+        with progress_bar() as show:
+            show(self.name, len(trials) - len(left), len(trials))
+            for n_done, outcome in enumerate(outcomes, len(trials) - len(left) + 1):
+                if outcome.error:
+                    failures.append(str(by_key[outcome.key]))
+                    say(f"Trial {failures[-1]} failed: {outcome.error}")
+                else:
+                    results.keep(folder, by_key[outcome.key], outcome)
+                show(self.name, n_done, len(trials))
+        say(f"Ran {len(left)} of {len(trials)} trials in {time.monotonic() - started:.0f} s.")
+        cpu_seconds = round(sum(trial.cpu_seconds for trial in results.load(folder).trials))
+        write_json(folder / MANIFEST, manifest | {"cpu_seconds": cpu_seconds, "failed": failures})
+        return failures
+
+    def _redraw(self, folder: Path, run: Namespace) -> None:
+        manifest = results.read_manifest(folder)
+        if manifest["study"] != self.name:
+            raise InputError(f"{folder} holds a run of {manifest['study']}, not of {self.name}.")
+        stored = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in manifest["settings"].items()
+        }
+        settings = {f.name: stored[f.name] for f in fields(self.settings) if f.name in stored}
+        missing = [key for key in manifest["trials"] if not trial_file(folder, key).exists()]
+        with claimed(folder):
+            self._write(folder, self.settings(**settings), run, missing)
+
+    def _write(self, folder: Path, settings: Any, run: Namespace, missing: list[str]) -> None:
+        finished = results.load(folder)
+        for name in finished.names:
+            write_csv(folder / f"{name}.csv", finished[name])
+        if missing:  # a figure over the survivors alone would look complete, and be biased
+            raise QBMError(
+                f"{len(missing)} trial(s) did not finish, so no figure is drawn. The others are kept"
+                f" in {folder}: run the command again to repeat only these."
+            )
+        tables = {}
+        for name, item in self.report(settings, finished):
+            if not isinstance(item, pd.DataFrame):
+                plots.save(item, folder / name)
+                continue
+            if name in finished.names:
+                raise InputError(f"The report's table {name!r} has the name of a trial function.")
+            write_csv(folder / f"{name}.csv", item)
+            tables[name] = item.to_dict("records")
+        if run.json:
+            return print_json({"out": str(folder), "files": contents(folder), "tables": tables})
+        for name, rows in tables.items():
+            print(f"\n{name}")
+            print_table(rows)
+        print(f"\nTables and figures are in {folder}")
+
+
+def _unfinished(folder: Path, trials: list[Trial]) -> list[Trial]:
+    return [trial for trial in trials if not trial_file(folder, trial.key).exists()]

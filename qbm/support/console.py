@@ -1,0 +1,78 @@
+"""What the command line and the experiment scripts print, and how they end."""
+
+import json
+import math
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from qbm.support.errors import InputError, QBMError
+from qbm.support.signals import Terminated
+
+
+def say(message: str) -> None:
+    """To standard error, which leaves standard output to the results."""
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def exit_status() -> Iterator[None]:
+    """2 for bad input and 1 for other failures, with one message; only a bug shows a traceback."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+        try:
+            yield
+        except (QBMError, OSError, MemoryError, KeyboardInterrupt) as error:
+            cause = f"Error: {error}"
+            if isinstance(error, KeyboardInterrupt):
+                stopped_by = signal.SIGTERM if isinstance(error, Terminated) else signal.SIGINT
+                cause = f"Stopped by {stopped_by.name}."
+            say(" ".join([cause, *getattr(error, "__notes__", [])]))
+            sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
+    """Yields `show(description, done, total)`, which draws only on a terminal."""
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    console, hidden = Console(stderr=True), not sys.stderr.isatty()
+    with progress.Progress(*columns, console=console, transient=True, disable=hidden) as bar:
+        task = bar.add_task("Starting", total=None)
+        yield lambda text, done, total: bar.update(
+            task, description=text, completed=done, total=total
+        )
+
+
+def print_json(value: Any) -> None:
+    """Strict JSON: a number that is not finite becomes null."""
+    from qbm.support.files import to_json
+
+    strict = json.loads(to_json(value), parse_constant=lambda _: None)
+    print(json.dumps(strict, indent=1, ensure_ascii=False))
+
+
+def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    """In Markdown, so that it reads well in a terminal and can be pasted into notes."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    lines = [names] + [[_cell(row.get(name)) for name in names] for row in rows]
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    for line in lines:
+        print("| " + " | ".join(map(str.ljust, line, widths)) + " |")
+
+
+def _cell(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    return f"{value:.{4 if abs(value) < 10 else 5}g}" if isinstance(value, float) else str(value)

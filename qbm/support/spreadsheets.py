@@ -1,0 +1,44 @@
+"""Writing tables so that a spreadsheet shows text as text, and never runs it as a formula."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from qbm.support.files import PathLike, replacing
+
+# Apostrophes are part of the pattern so that `unguarded` undoes `guarded` for every text.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def guarded(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def unguarded(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def to_csv(table: pd.DataFrame, separator: str = ",") -> str:
+    safe = table.rename(columns=guarded)
+    for k, dtype in enumerate(safe.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            safe.isetitem(k, safe.iloc[:, k].astype(object).map(guarded))
+    return safe.to_csv(index=False, sep=separator, lineterminator="\n")
+
+
+def write_csv(path: PathLike, table: pd.DataFrame) -> None:
+    text = to_csv(table, "\t" if Path(path).suffix.lower() == ".tsv" else ",")
+    with replacing(path) as file:
+        # Excel reads UTF-8 as such only after a byte-order mark.
+        file.write(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+
+
+def write_xlsx(path: PathLike, table: pd.DataFrame) -> None:
+    with replacing(path) as file, pd.ExcelWriter(file, engine="openpyxl") as writer:
+        table.to_excel(writer, index=False)
+        for row in writer.book.active.iter_rows():
+            for cell in row:
+                if cell.data_type in ("f", "e"):  # openpyxl takes "=..." and "#N/A" at their word
+                    cell.data_type = "s"

@@ -1,0 +1,44 @@
+"""What a run would ask of a QPU, worked out before anything is sent."""
+
+from collections.abc import Callable
+
+import pandas as pd
+
+from qbm.support.errors import InputError
+from qbm.support.state import State
+from qbm.training.stages import BoltzmannStage, Stage
+
+_MARGIN = 0.9  # of the budget; the rest is for retries, and for calls that run over their estimate
+
+
+def plan_stages(
+    stage: Callable[[int, tuple[State, ...]], Stage], n_stages: int, batch_size: int
+) -> pd.DataFrame:
+    """A row for each stage and phase that uses a device. `calls` and `qpu_seconds` are totals."""
+    rows: list[dict[str, object]] = []
+    states: tuple[State, ...] = ()
+    for k in range(n_stages):
+        built = stage(k, states)
+        states = (*states, built.start())
+        plans = built.plans(states[-1], batch_size) if isinstance(built, BoltzmannStage) else {}
+        for phase, plan in plans.items():
+            row = {"stage": k, "phase": phase, "updates": built.n_updates} | plan._asdict()
+            seconds = row.pop("seconds") * built.n_updates + plan.calibration_seconds
+            rows.append(row | {"calls": plan.calls * built.n_updates, "qpu_seconds": seconds})
+    return pd.DataFrame(rows)
+
+
+def updates_within(budget: float, plans: pd.DataFrame, n_updates: int) -> int:
+    """At most `n_updates`, the length of those stages in `plans` that may be shortened."""
+    if plans.empty:
+        return n_updates
+    flexible = plans[plans["updates"] == n_updates]
+    per_update = (flexible["qpu_seconds"] - flexible["calibration_seconds"]).sum() / n_updates
+    fixed = plans["qpu_seconds"].sum() - per_update * n_updates
+    affordable = int((_MARGIN * budget - fixed) / per_update)
+    if affordable < 1:
+        raise InputError(
+            f"The QPU budget of {budget:g} s allows no update: each takes {per_update:.3f} s, after"
+            f" {fixed:.3f} s for calibration and pre-training."
+        )
+    return min(n_updates, affordable)
