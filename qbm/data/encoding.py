@@ -17,7 +17,9 @@ N_BINS = 8
 _TRUTH = dict.fromkeys(["yes", "y", "true", "t", "on"], 1) | dict.fromkeys(
     ["no", "n", "false", "f", "off"], 0
 )
-_IDENTIFIER_NAME = re.compile(r"(.*[\W_])?(id|index|key|uuid)|unnamed: \d+|", re.IGNORECASE)
+_IDENTIFIER_NAME = re.compile(
+    r"(.*[\W_])?(id|index|key|uuid)|(?-i:.*[a-z]I[dD])|unnamed: \d+|", re.IGNORECASE
+)
 
 
 def truth(value: Any) -> int | None:
@@ -48,6 +50,10 @@ class Column:
     def width(self) -> int:
         widths = {"category": len(self.values), "ordered": len(self.cuts), "identifier": 0}
         return widths.get(self.kind, 1)
+
+    @property
+    def is_text(self) -> bool:
+        return any(isinstance(value, str) for value in self.values)
 
     def rule(self) -> str:
         shown = [f"{v:g}" if isinstance(v, float) else str(v) for v in self.values]
@@ -81,11 +87,13 @@ class Column:
 
     def _encode_value(self, value: Any) -> Any:
         if self.kind == "category":
-            return [_same(level, value) for level in self.values]
+            return [same_value(level, value) for level in self.values]
         if self.kind == "binary":
             if [truth(level) for level in self.values] == [0, 1]:
                 return truth(_as_number(value, otherwise=value))
-            return next((k for k, level in enumerate(self.values) if _same(level, value)), None)
+            return next(
+                (k for k, level in enumerate(self.values) if same_value(level, value)), None
+            )
         number = _as_number(value, otherwise=np.nan)
         if self.kind == "probability":
             return number if 0 <= number <= 1 else None
@@ -106,12 +114,14 @@ def _as_number(value: Any, otherwise: Any) -> Any:
         return otherwise
 
 
-def _same(level: Any, value: Any) -> bool:
+def same_value(level: Any, value: Any) -> bool:
     # A file of new rows may hold only the numbers of a column that also had text.
     if isinstance(level, str) != isinstance(value, str):
         return bool(
             _as_number(level, level) == _as_number(value, value) or str(level) == str(value)
         )
+    if isinstance(level, str) and len(level) > 1 and truth(level) is not None:
+        return level.casefold() == value.strip().casefold()
     return bool(level == value)
 
 
@@ -159,8 +169,9 @@ def _is_identifier(name: str, levels: list[Any], n_rows: int, numeric: bool) -> 
         return False
     if _IDENTIFIER_NAME.fullmatch(name):
         return True
-    # Twenty measurements from so narrow a range would almost surely repeat a value.
-    return n_rows >= 20 and levels[-1] - levels[0] < 1.5 * n_rows if numeric else n_rows >= 10
+    # Measurements from so narrow a range would almost surely repeat a value.
+    narrow = numeric and levels[-1] - levels[0] < n_rows * max(1.5, n_rows / 16)
+    return n_rows >= 20 and narrow if numeric else n_rows >= 10
 
 
 def _binned(name: str, cells: pd.Series) -> Column:
@@ -225,6 +236,10 @@ class Encoding:
         bounds = pairwise(accumulate((column.width for column in self.columns), initial=0))
         return [(c, slice(*b)) for c, b in zip(self.columns, bounds, strict=True) if c.width]
 
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns)
+
     def __str__(self) -> str:
         return "\n".join(f"{column.name}: {column.rule()}" for column in self.columns)
 
@@ -240,7 +255,7 @@ class Encoding:
         if not allow_missing:
             check_complete(table[[column.name for column, _ in used]])
         grey = allow_missing or any(column.kind == "probability" for column, _ in used)
-        units = np.empty((len(table), used[-1][1].stop), np.float32 if grey else np.uint8)
+        units = np.empty((len(table), self.width), np.float32 if grey else np.uint8)
         for column, place in used:
             units[:, place] = column.encode(table[column.name])
         return units

@@ -22,20 +22,25 @@ class Rows:
         self.matrix, self.scale = matrix, scale
         self.n_rows, self.width = matrix.shape
 
-    def take(self, indices: Array | slice) -> Array:
+    def _stored(self, indices: Array | slice) -> Array:
         part = self.matrix[indices]
-        values = np.array(part.toarray() if sparse.issparse(part) else part, float, order="C")
+        return part.toarray() if sparse.issparse(part) else np.asarray(part)
+
+    def take(self, indices: Array | slice) -> Array:
+        values = np.array(self._stored(indices), float, order="C")
         if self.scale is None:
             return values
         return np.clip((values - self.scale[0]) / (self.scale[1] - self.scale[0]), 0, 1)
 
-    def chunks(self) -> Iterator[Array]:
+    def chunks(self, as_stored: bool = False) -> Iterator[Array]:
+        """Floats or, for quick passes over unscaled data, the stored type."""
         step = max(1, _CELLS_AT_ONCE // self.width)
-        return (self.take(slice(first, first + step)) for first in range(0, self.n_rows, step))
+        read = self._stored if as_stored and self.scale is None else self.take
+        return (read(slice(first, first + step)) for first in range(0, self.n_rows, step))
 
     def check(self, probabilities: bool = True, allow_missing: bool = False) -> None:
         first = 0
-        for chunk in self.chunks():
+        for chunk in self.chunks(as_stored=True):
             good = (chunk >= 0) & (chunk <= 1) if probabilities else np.isfinite(chunk)
             if allow_missing:
                 good |= np.isnan(chunk)
@@ -46,11 +51,13 @@ class Rows:
 
     @cached_property
     def means(self) -> Array:
-        return np.sum([chunk.sum(axis=0) for chunk in self.chunks()], axis=0) / self.n_rows
+        # Counts are exact; other sums round by their order, so they use one layout.
+        chunks = self.chunks(as_stored=self.is_binary)
+        return np.sum([chunk.sum(axis=0, dtype=float) for chunk in chunks], axis=0) / self.n_rows
 
     @cached_property
     def is_binary(self) -> bool:
-        return all(((chunk == 0) | (chunk == 1)).all() for chunk in self.chunks())
+        return all(((chunk == 0) | (chunk == 1)).all() for chunk in self.chunks(as_stored=True))
 
     def range(self) -> Array:
         """A `scale` that puts each column in [0, 1]: none is needed if all of them already are."""
@@ -62,8 +69,10 @@ class Rows:
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(str(self.matrix.shape).encode())
-        for chunk in self.chunks():
-            digest.update(chunk.astype(np.float32))
+        for chunk in self.chunks(as_stored=True):
+            digest.update(
+                np.packbits(chunk != 0) if self.is_binary else chunk.astype("<f4", order="C")
+            )
         return digest.hexdigest()
 
 

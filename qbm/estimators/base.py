@@ -20,7 +20,12 @@ from qbm.samplers.stored import describe, restore
 from qbm.support.archive import write_archive
 from qbm.support.compute import serial_blas
 from qbm.support.errors import (
-    InputError, check_choice, check_count, check_number, check_positive, unknown,
+    InputError,
+    check_choice,
+    check_count,
+    check_number,
+    check_positive,
+    unknown,
 )  # fmt: skip
 from qbm.support.files import PathLike, claimed
 from qbm.support.randomness import RandomState, as_seed
@@ -183,8 +188,22 @@ class Estimator(BaseEstimator):
 
     def plan(self, X: Any, y: Any = None) -> pd.DataFrame:
         """What `fit` would ask of a QPU, for each stage and phase. Nothing is sent or trained."""
-        trial = copy.copy(self)
-        return trial._plans(trial._start(X, y))
+        unfitted = copy.copy(self)
+        return unfitted._plans(unfitted._start(X, y))
+
+    def rehearse(self, X: Any, y: Any = None, test: Any = None) -> Self:
+        """Raise what `fit`, or scoring the rows `test`, would raise for bad input.
+
+        Returns an untrained copy that has its `encoding_` and `n_updates_`.
+        """
+        unfitted = copy.copy(self)
+        data = unfitted._start(X, y)
+        if not hasattr(resolve(self.sampler), "budget"):  # a device's embedding is found once
+            with serial_blas():
+                unfitted._stage(0, (), data).start()
+        if test is not None:
+            Rows(unfitted._matrix(test, reset=False)).check(probabilities=data.classes is None)
+        return unfitted
 
     def _plans(self, data: Data) -> pd.DataFrame:
         def stage(k: int, earlier: tuple[State, ...]) -> Stage:

@@ -15,8 +15,8 @@ from qbm.data.rows import Rows
 from qbm.estimators.base import Data, Estimator
 from qbm.estimators.layered import greedy_stage, hidden_sizes
 from qbm.ising import Array, LayeredGraph
-from qbm.models.machine import Machine
 from qbm.ising.graph import check_size
+from qbm.models.machine import Machine
 from qbm.models.network import forward, layers_of
 from qbm.samplers import resolve
 from qbm.support.compute import serial_blas

@@ -19,8 +19,8 @@ from qbm.evaluation import inference
 from qbm.evaluation.likelihood import Likelihood, independent_baseline, quick_likelihood
 from qbm.ising import Array, Estimate, Graph
 from qbm.ising.bqm import on_graph, to_bqm
-from qbm.models.machine import Machine
 from qbm.ising.graph import check_size
+from qbm.models.machine import Machine
 from qbm.samplers import Annealer, Sampler, resolve
 from qbm.samplers.stored import describe
 from qbm.support.compute import serial_blas

@@ -95,7 +95,7 @@ def _built_in(name: str) -> Problem:
     if name == "glass":
         return Problem.single(graph, rng.normal(0, 0.3, 18), rng.normal(0, 0.3, 80))
     left, right = rng.choice([-1, 1], (2, 10)), rng.choice([-1, 1], (2, 8))  # two stored patterns
-    return Problem.single(graph, rng.normal(0, 0.08, 18), -0.2 * (left.T @ right).ravel())
+    return Problem.single(graph, rng.normal(0, 0.08, 18), -0.15 * (left.T @ right).ravel())
 
 
 def _reads(

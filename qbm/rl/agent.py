@@ -54,6 +54,9 @@ class Agent(BaseEstimator):
         range; `q_values` undoes that. `None` leaves them as they are, as the papers do.
     n_replayed
         Remembered transitions that join each explored one.
+    refresh : "everywhere" or "visited"
+        Whether `history_` scores the greedy policy, or one that changes only at the state just
+        visited.
     """
 
     n_runs: int = 1
@@ -61,11 +64,14 @@ class Agent(BaseEstimator):
     learning_rate: float | None = None
     reward_range: float | None = 10.0
     n_replayed: int = 7
+    refresh: str = "everywhere"
     random_state: RandomState = None
 
-    _level = 0.0
-
     # What a Q-function adds. `states` and `actions` are (runs, k).
+
+    def _level(self) -> float:
+        """Where Q should lie when every reward is the mean one."""
+        return 0.0
 
     def _first_state(self, n_states: int, n_actions: int, rng: np.random.Generator) -> State:
         raise NotImplementedError
@@ -94,7 +100,7 @@ class Agent(BaseEstimator):
 
         Parameters
         ----------
-        samples : "auto", "sweep", "uniform" or "explore"
+        samples : "auto", "sweep", "sweep-states", "uniform" or "explore"
             "auto" is uniform in a `Maze`, and explores elsewhere, with an epsilon that falls from
             1 to 0.1 over the first half of the steps.
         n_reports
@@ -125,7 +131,10 @@ class Agent(BaseEstimator):
                 if (k + 1) * n_reports // n_steps > k * n_reports // n_steps:
                     if maze:
                         self._history.append(
-                            [self.n_steps_, np.atleast_1d(maze.fidelity(self.policy())).tolist()]
+                            [
+                                self.n_steps_,
+                                np.atleast_1d(maze.fidelity(self._reported_policy())).tolist(),
+                            ]
                         )
                     if sum(bool(callback(self, self.n_steps_)) for callback in callbacks):
                         break
@@ -133,6 +142,7 @@ class Agent(BaseEstimator):
 
     def _begin(self, env: gymnasium.Env[Any, Any], maze: Maze | None) -> None:
         sizes = spaces(env)
+        check_choice("refresh", self.refresh, ("everywhere", "visited"))
         check_count("n_runs", self.n_runs, high=10**8 // int(sizes[0].prod()))
         check_count("n_replayed", self.n_replayed, low=0, high=10_000)
         for name in ("learning_rate", "reward_range"):
@@ -183,7 +193,16 @@ class Agent(BaseEstimator):
                 " Lower learning_rate."
             )
         self._state = self._fitted(self._state, seen, targets, rng) | {"rewards": rewards}
+        if self.refresh == "visited":
+            policy, visited = self._reported_policy().copy(), seen.states[:, :1]
+            greedy = self._all_actions(visited, rng, learning=True).value.argmax(axis=2)
+            np.put_along_axis(policy, visited, greedy, axis=1)
+            self._state["policy"] = policy
         self.n_steps_ += 1
+
+    def _reported_policy(self) -> Array:
+        kept = self.refresh == "visited" and "policy" in self._state
+        return self._state["policy"] if kept else np.atleast_2d(self.policy())
 
     def _reward_units(self, rewards: Array) -> tuple[Array, Array]:
         """The shift and the unit (runs, 1) of rewards."""
@@ -191,7 +210,7 @@ class Agent(BaseEstimator):
         if self.reward_range is None:
             return np.zeros_like(mean), np.ones_like(mean)
         unit = np.where(high > low, high - low, 1) / self.reward_range
-        return mean - self._level * (1 - self.discount_) * unit, unit
+        return mean - self._level() * (1 - self.discount_) * unit, unit
 
     def _all_actions(self, states: Array, rng: np.random.Generator, learning: bool) -> Values:
         """(runs, k, n_actions), in one batch; -inf for actions that are masked."""

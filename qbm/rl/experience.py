@@ -12,7 +12,7 @@ from qbm.rl.maze import Maze
 from qbm.support.errors import InputError
 from qbm.support.state import State
 
-SOURCES = ("auto", "sweep", "uniform", "explore")
+SOURCES = ("auto", "sweep", "sweep-states", "uniform", "explore")
 MAX_PAIRS = 1_000_000
 _MEMORY = 20_000
 
@@ -42,11 +42,15 @@ def spaces(env: gymnasium.Env[Any, Any]) -> Array:
 def from_model(
     maze: Maze, source: str, n_runs: int, step: int, rng: np.random.Generator
 ) -> Transitions:
-    """One admissible pair per run. A sweep goes row by row, with the actions innermost."""
-    pairs = np.argwhere(maze.admissible)
+    """One admissible pair per run. A sweep has the actions innermost, or else the states."""
+    pairs = (
+        np.argwhere(maze.admissible.T)[:, ::-1]
+        if source == "sweep-states"
+        else np.argwhere(maze.admissible)
+    )
     chosen = (
         np.full(n_runs, step % len(pairs))
-        if source == "sweep"
+        if source != "uniform"
         else rng.integers(len(pairs), size=n_runs)
     )
     states, actions = pairs[chosen, :1], pairs[chosen, 1:]
@@ -70,7 +74,13 @@ class Explorer:
         self._states = np.array(
             [self._seen(*e.reset(seed=int(rng.integers(2**31)))) for e in self._envs]
         )
-        self.memory = state.get("memory", np.empty((0, n_runs, len(Transitions._fields))))
+        self._ring = np.empty((_MEMORY, n_runs, len(Transitions._fields)))
+        self._n_seen = len(kept := state.get("memory", self._ring[:0]))
+        self._ring[: self._n_seen] = kept
+
+    @property
+    def memory(self) -> Array:
+        return self._ring[: self._n_seen]
 
     def _seen(self, observation: Any, info: dict[str, Any]) -> int:
         state = int(observation - self._first[0])
@@ -90,7 +100,7 @@ class Explorer:
         actions = (allowed * (1 + rng.random(allowed.shape))).argmax(axis=1)
         if (exploits := rng.random(len(actions)) >= epsilon).any():
             actions = np.where(exploits, greedy(self._states[:, None])[:, 0], actions)
-        new = np.empty((1, *self.memory.shape[1:]))
+        new = self._n_seen % _MEMORY
         for run, env in enumerate(self._envs):
             observation, reward, final, truncated, info = env.step(
                 int(actions[run] + self._first[1])
@@ -98,10 +108,10 @@ class Explorer:
             if not np.isfinite(float(reward)):
                 raise InputError(f"The environment gave the reward {reward}.")
             reached = self._seen(observation, info)
-            new[0, run] = self._states[run], actions[run], float(reward), reached, final
+            self._ring[new, run] = self._states[run], actions[run], float(reward), reached, final
             self._states[run] = self._seen(*env.reset()) if final or truncated else reached
-        self.memory = np.concatenate([self.memory[1 - _MEMORY :], new])
-        chosen = np.append(-1, rng.integers(len(self.memory), size=n_replayed))
+        self._n_seen += 1
+        chosen = np.append(new, rng.integers(len(self.memory), size=n_replayed))
         states, actions, rewards, reached, final = self.memory[chosen].T
         return Transitions(
             states.astype(int), actions.astype(int), rewards, reached.astype(int), final > 0

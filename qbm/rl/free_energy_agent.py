@@ -50,13 +50,13 @@ class FreeEnergyAgent(Agent):
     sampler
         By default `exact` where that is quick, and otherwise `neal`, or `sqa` where gamma > 0.
         Given by name, `neal`, `sa` and `sqa` take fewer reads and sweeps than in training.
-    units : "binary" or "spin"
-        By default binary, and spins where gamma > 0.
+    units : "spin" or "binary"
+        Hidden units of +-1, or of 0 and 1. Binary units that turn off stop learning.
     gamma
         By default 1 for "qbm", and otherwise 0.
     free_energy : "integration" or "counting"
-        How reads give F: by thermodynamic integration over `n_nodes` strengths of the couplings,
-        or by the papers' count of distinct reads, with `n_stacked` readouts to a ring of slices.
+        How reads give F: by thermodynamic integration over `n_nodes` strengths of the couplings
+        (by default, more as the couplings grow), or by the papers' count of distinct reads, with `n_stacked` readouts to a ring of slices.
     optimiser : "adagrad" or "sgd"
         The papers' step is learning_rate x error x dQ/dw, at the rate 0.01 by default. Adagrad
         divides each weight's step by the root of the sum of its squared steps so far.
@@ -68,14 +68,14 @@ class FreeEnergyAgent(Agent):
     state_units: Sequence[Hashable] | None = None
     action_units: Sequence[Hashable] | None = None
     sampler: SamplerLike = None
-    units: str | None = None
+    units: str = "spin"
     beta: float = 1.0
     gamma: float | None = None
     free_energy: str = "integration"
-    n_nodes: int = 3
+    n_nodes: int | None = None
     n_stacked: int = 25
     optimiser: str = "adagrad"
-    weight_scale: float = 1.0
+    weight_scale: float = 0.3
 
     @cached_property
     def _layout(self) -> Layout:
@@ -98,13 +98,16 @@ class FreeEnergyAgent(Agent):
         return float(self.model == "qbm") if self.gamma is None else self.gamma
 
     @property
-    def _levels(self) -> tuple[float, float]:
+    def _unit_values(self) -> tuple[float, float]:
         """A unit's value is the first plus the second times its spin."""
-        return (
-            (0.5, 0.5)
-            if (self.units or ("spin" if self._gamma else "binary")) == "binary"
-            else (0, 1)
+        return (0.5, 0.5) if self.units == "binary" else (0, 1)
+
+    def _level(self) -> float:
+        """Without biases, -F has a floor near its value at zero weights, so Q is kept above that."""
+        floor = self._layout.graph.n_spins * np.logaddexp(
+            self.beta * self._gamma, -self.beta * self._gamma
         )
+        return floor / self.beta + (self.reward_range or 0)
 
     def _sampler(self, problem: Problem, learning: bool = True) -> Sampler:
         given = self.sampler
@@ -122,10 +125,10 @@ class FreeEnergyAgent(Agent):
 
     def _first_state(self, n_states: int, n_actions: int, rng: np.random.Generator) -> State:
         vars(self).pop("_layout", None)
-        check_choice("units", self.units, (None, "binary", "spin"))
+        check_choice("units", self.units, ("binary", "spin"))
         check_choice("free_energy", self.free_energy, ("integration", "counting"))
         check_choice("optimiser", self.optimiser, ("adagrad", "sgd"))
-        check_count("n_nodes", self.n_nodes, high=100)
+        check_count("n_nodes", 1 if self.n_nodes is None else self.n_nodes, high=1000)
         check_count("n_stacked", self.n_stacked)
         check_positive("beta", self.beta)
         check_positive("weight_scale", self.weight_scale)
@@ -149,7 +152,7 @@ class FreeEnergyAgent(Agent):
 
     def _problems(self, state: State, states: Array, actions: Array) -> Problem:
         """One row for each pair, and one group of couplings for each run."""
-        graph, hidden, (mid, half) = self._layout.graph, state["hidden"], self._levels
+        graph, hidden, (mid, half) = self._layout.graph, state["hidden"], self._unit_values
         runs = np.arange(self.n_runs)[:, None]
         inputs = state["by_state"][runs, states] + state["by_action"][runs, actions]
         pull = graph.neighbour_sums(hidden, np.full((1, 1, graph.n_spins), float(mid)))
@@ -169,12 +172,19 @@ class FreeEnergyAgent(Agent):
         )
 
     def _held(self, state: State) -> State:
-        """Keep the couplings within what a device can hold."""
+        """Keep the weights within what a device can hold."""
         own = unnest("sampler", state)
         if not own or not (limits := self._sampler(self._any_problem(state)).limits(own)):
             return state
-        largest = limits.coupling / self.beta / self._levels[1] ** 2
-        return state | {"hidden": state["hidden"].clip(-largest, largest)}
+        (mid, half), (graph, sees) = self._unit_values, self._layout
+        largest = limits.coupling / self.beta / half**2
+        hidden = state["hidden"].clip(-largest, largest)
+        pull = graph.neighbour_sums(hidden, np.full((1, 1, graph.n_spins), float(mid)))
+        room = np.maximum(limits.field / self.beta / half - np.abs(pull), 0) / sees.sum(
+            axis=0
+        ).clip(1)
+        inputs = {name: state[name].clip(-room, room) for name in ("by_state", "by_action")}
+        return state | inputs | {"hidden": hidden}
 
     def _free_energies(
         self, problem: Problem, sampler: Sampler, own: State, rng: np.random.Generator
@@ -183,7 +193,13 @@ class FreeEnergyAgent(Agent):
             return counted_free_energy(sampler.read(problem, own, rng)[0], self.n_stacked)
         if isinstance(sampler, Exact) or not problem.graph.n_edges:
             return -exact_log_z(problem) / problem.beta, np.zeros(problem.batch)
-        return integrate(problem, sampler, own, rng, self.n_nodes)[:2]
+        # Strong couplings overrule the fields abruptly along the path, which takes more nodes.
+        strength = (
+            problem.beta * replace(problem, fields=np.zeros_like(problem.fields)).typical_field()
+        )
+        return integrate(
+            problem, sampler, own, rng, self.n_nodes or min(3 + int(strength * 0.7), 64)
+        )[:2]
 
     def _values(
         self, state: State, states: Array, actions: Array, rng: np.random.Generator, learning: bool
@@ -225,7 +241,7 @@ class FreeEnergyAgent(Agent):
 
     def _gradient(self, moments: Moments, steps: Array) -> Moments:
         """steps x <h> (runs, k, n_hidden), and the sum of steps x <h h'> (runs, n_edges), from spins."""
-        (mid, half), edges = self._levels, self._layout.graph.edges
+        (mid, half), edges = self._unit_values, self._layout.graph.edges
         spins = steps[..., None] * moments.means.reshape(*steps.shape, -1)
         ends = spins.sum(axis=1)[:, edges].sum(axis=2)
         pairs = (

@@ -2,7 +2,7 @@
 
 from qbm.study.results import Results, load
 from qbm.study.study import Study
-from qbm.study.summary import interval, summarise
+from qbm.study.summary import difference, interval, summarise
 from qbm.study.trials import Output, Trial
 
-__all__ = ["Output", "Results", "Study", "Trial", "interval", "load", "summarise"]
+__all__ = ["Output", "Results", "Study", "Trial", "difference", "interval", "load", "summarise"]

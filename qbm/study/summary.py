@@ -19,3 +19,17 @@ def interval(values: Any) -> dict[str, float]:
     mean, n = float(values.mean()), len(values)
     half = float(stats.t.ppf(0.975, n - 1) * values.std(ddof=1) / np.sqrt(n)) if n > 1 else np.nan
     return {"mean": mean, "low": mean - half, "high": mean + half}
+
+
+def difference(first: Any, second: Any) -> dict[str, Any]:
+    """The claim that `first` has the larger mean: the lead, Welch's 95% interval, and a verdict."""
+    samples = [np.asarray(values, float) for values in (first, second)]
+    lead, half = round(samples[0].mean() - samples[1].mean(), 12), np.nan
+    if (sizes := np.array([len(values) for values in samples])).min() > 1:
+        variances = np.array([values.var(ddof=1) for values in samples]) / sizes
+        freedom = (
+            variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum() if variances.any() else 1
+        )
+        half = stats.t.ppf(0.975, freedom) * np.sqrt(variances.sum())
+    verdict = "holds" if lead > half else "reversed" if lead < -half else "no difference shown"
+    return {"lead": lead, "low": lead - half, "high": lead + half, "verdict": verdict}

@@ -11,11 +11,11 @@ from qbm.models.machine import Machine
 from qbm.models.network import (
     Layers,
     backward,
-    layers_of,
-    state_of,
     forward,
+    layers_of,
     recognition_layers,
     sigmoid,
+    state_of,
     top_features,
 )
 from qbm.support.state import State, nest, unnest

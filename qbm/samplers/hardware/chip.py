@@ -64,20 +64,20 @@ class Chip:
         graph.add_edges_from(self.couplers.tolist())
         return graph
 
-    def coupling_sums(self) -> tuple[list[Array], tuple[float, float]] | None:
+    @cached_property
+    def coupling_sums(self) -> tuple[list[Array], tuple[float, float]]:
         """Sets of couplers (k, 2) whose couplings must add up to within a range, and that range."""
         if "per_group_coupling_range" in self.properties and self.topology == "zephyr":
-            working = perfect_graph("zephyr", self.shape).edge_subgraph(
-                (self.labels[u], self.labels[v]) for u, v in self.couplers
-            )
-            groups = ocean("dwave.system.coupling_groups").coupling_groups(nx.Graph(working))
+            working = nx.relabel_nodes(self.graph, dict(enumerate(self.labels)))
+            working.graph.update(family="zephyr", rows=self.shape[0])
+            groups = ocean("dwave.system.coupling_groups").coupling_groups(working)
             sets = [[(self.index[u], self.index[v]) for u, v in group] for group in groups]
             bounds = self.properties["per_group_coupling_range"]
         elif "per_qubit_coupling_range" in self.properties:
             sets = [list(self.graph.edges(qubit)) for qubit in self.graph]
             bounds = self.properties["per_qubit_coupling_range"]
         else:
-            return None
+            return [], (-1e9, 1e9)
         return [np.array(couplers) for couplers in sets if couplers], tuple(bounds)
 
     def seconds(self, n_qubits: int, n_reads: int, parameters: dict[str, Any]) -> float:

@@ -105,6 +105,7 @@ class Lattice:
             window = [(lines[u], steps[u].min(axis=1), steps[u].max(axis=1)) for u in (0, 1)]
             faults = [(side < 0).mean(axis=1) for side in steps]
             if not faults[0].any():
+                self._lengthen_lone_qubits(window)
                 faults = [
                     self._gaps[u, side, first] != self._gaps[u, side, last]
                     for u, (side, first, last) in enumerate(window)
@@ -114,3 +115,11 @@ class Lattice:
                 return window
             del spare[u][int(faults[u].argmax())]
         return []
+
+    def _lengthen_lone_qubits(self, window: list[tuple[Array, Array, Array]]) -> None:
+        """Chains freeze early in an anneal, so a lone qubit among them would be far colder."""
+        if any((last > first).any() for _, first, last in window):
+            for _, first, last in window:
+                alone, at_start = first == last, first == 0
+                first -= alone & ~at_start
+                last += alone & at_start

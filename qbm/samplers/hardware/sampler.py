@@ -25,9 +25,7 @@ from qbm.support.errors import InputError, SamplerError
 from qbm.support.state import ACCOUNT, nest, unnest
 
 _READS_PER_COPY = 32  # a QPU's programming takes as long as some 70 reads
-_FIRST_SHARE = 0.25
-_SMALLEST_SHARE = 0.05
-_TARGET_BREAKS = 0.02
+_TARGET_BREAKS = 0.03
 _CALIBRATION_CALLS = 4
 
 
@@ -86,31 +84,30 @@ class HardwareSampler(HardwareSettings):
         layout = {"n_copies": np.array(len(owners)), "copies": copies, "qubits": qubits}
         state = nest("embedding", graph_state(graph) | layout | {"spins": owners[copies, qubits]})
         strength, largest = self._ranges(self.wiring(state))
-        chained = self.wiring(state).lengths.max() > 1
-        limit = min(
-            largest, strength * (self.coupling_limit or (_FIRST_SHARE if chained else np.inf))
-        )
-        values = {"strength": strength, "largest": largest, "limit": limit}
+        values = {"strength": strength, "largest": largest, "limit": largest}
         return state | {
             k: np.array(v)
             for k, v in (values | {"method": method, "chip": chip.fingerprint}).items()
         }
 
     def _ranges(self, wiring: Wiring) -> tuple[float, float]:
-        """The chain strength, and the largest coupling that keeps every bias and sum in range."""
-        strongest, largest = self.chip.strongest_chain, self.chip.largest_coupling
-        if loads := wiring.sum_loads():
-            links, others, (low, high) = loads
-            strongest = min(strongest, -low / max((links + _FIRST_SHARE * others).max(), 1e-9))
+        """The chain strength, and the largest coupling that chains hold and every range allows."""
+        graph, strongest = wiring.graph, self.chip.strongest_chain
+        chained = (wiring.lengths.reshape(-1, graph.n_spins) > 1).any(axis=0)
+        degree = np.bincount(graph.edges.ravel(), minlength=graph.n_spins)[chained].max(initial=4)
+        # With random signs, a chain's couplings then add up to its strength.
+        share = self.coupling_limit or (degree**-0.5 if chained.any() else np.inf)
+        links, others, (low, high) = wiring.sum_loads()
+        strongest = min(strongest, -low / max((links + min(share, 0.25) * others).max(), 1e-9))
         strength = self.chain_strength or strongest
         if strength > strongest:
             raise InputError(
                 f"chain_strength is {strength:g}, and this solver allows {strongest:g}."
             )
-        if loads:
-            room = np.minimum(-low - strength * links, high + strength * links)
-            largest = min(largest, (room / np.maximum(others, 1e-9)).min())
-        return float(strength), float(largest)
+        room = np.minimum(-low - strength * links, high + strength * links) / np.maximum(
+            others, 1e-9
+        )
+        return float(strength), float(min(self.chip.largest_coupling, share * strength, room.min()))
 
     def plan(self, state: State, batch: int) -> Plan:
         wiring = self.wiring(state)
@@ -214,7 +211,7 @@ class HardwareSampler(HardwareSettings):
         if self.coupling_limit is None and self.track:
             # Once chains break, reads stop following the weights, and training would diverge.
             step = 0.01 * np.clip(1 - state["breaks"] / _TARGET_BREAKS, -1, 1)
-            smallest = min(_SMALLEST_SHARE * state["strength"], state["largest"])
+            smallest = state["largest"] / 4
             state = state | {
                 "limit": np.array(
                     np.clip(state["limit"] * np.exp(step), smallest, state["largest"])

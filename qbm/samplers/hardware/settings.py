@@ -30,8 +30,8 @@ class HardwareSettings(CalibratedSampler):
     chain_strength
         By default the strongest that the solver allows.
     coupling_limit
-        The largest programmed coupling, as a share of the chain strength. By default it follows
-        the share of broken chains.
+        The largest programmed coupling, as a share of the chain strength. By default it is
+        1 / sqrt(largest degree), and falls further while over 3% of chains break.
     gamma
         With `beta`, the transverse field that the reads are assumed to have felt.
     budget

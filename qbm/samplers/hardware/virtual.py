@@ -104,7 +104,7 @@ class VirtualQPU(dimod.Sampler, dimod.Structured):
         }
         self._chip = chip.Chip(self)
         self._keys = self._key(np.array(self._edges))
-        sets, self._sum_range = self._chip.coupling_sums() or ([], (-1, 1))
+        sets, self._sum_range = self._chip.coupling_sums
         members = np.searchsorted(
             self._keys, self._key(np.array(self._nodes)[np.concatenate(sets)])
         )

@@ -48,16 +48,17 @@ class Wiring:
     def n_qubits(self, n_copies: int) -> int:
         return int(self._starts[n_copies * self.graph.n_spins])
 
-    def sum_loads(self) -> tuple[Array, Array, tuple[float, float]] | None:
+    def sum_loads(self) -> tuple[Array, Array, tuple[float, float]]:
         """For each limited sum of couplings: its chain couplers, its share of others, and the range."""
-        if (limited := self.chip.coupling_sums()) is None:
-            return None
+        limited = self.chip.coupling_sums
         pairs = map(tuple, np.sort(self._qubits[self._ends]).tolist())
         loads = np.column_stack([self._in_chain, ~self._in_chain / self._n_couplers])
         load = dict(zip(pairs, loads.tolist(), strict=True))
-        totals = [
+        used = np.isin(np.arange(len(self.chip.labels)), self._qubits)
+        totals = [(0, 0)] + [
             np.sum([load.get((u, v), (0, 0)) for u, v in np.sort(couplers).tolist()], axis=0)
             for couplers in limited[0]
+            if used[couplers].all(axis=1).any()
         ]
         return *np.transpose(totals), limited[1]
 

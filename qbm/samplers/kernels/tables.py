@@ -14,7 +14,15 @@ import numpy as np
 
 from qbm.ising import Array, LayeredGraph, Problem
 from qbm.samplers.kernels.lanes import (
-    LANES, aligned, fma, from_bits, lane_sum, load, positive_bits, splat, store,
+    LANES,
+    aligned,
+    fma,
+    from_bits,
+    lane_sum,
+    load,
+    positive_bits,
+    splat,
+    store,
 )  # fmt: skip
 from qbm.samplers.kernels.numerics import LOG2_E, heat_bath, load_generator
 from qbm.support.compute import inlined, kernel, map_threads, thread_count

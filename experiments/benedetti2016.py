@@ -1,0 +1,127 @@
+"""Benedetti et al. 2016: how much does a device's temperature matter? Bars and stripes, 16+16 units.
+
+`--sampler` is the device; the default is simulated. A sampler whose temperature is known, such as
+neal, has nothing to calibrate and gets one arm.
+"""
+
+from dataclasses import dataclass
+
+import networkx as nx
+import pandas as pd
+
+import qbm
+from qbm import plots
+from qbm.study import Study, Trial, difference, summarise
+
+CALIBRATIONS = {
+    "no calibration": "beta=1,track=false",
+    "fixed": "track=false",
+    "tracked": "track=true",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    sampler: str = "virtual-qpu"
+    seed: int = 0
+    n_seeds: int = 5
+    n_updates: int = 2000
+    graphs: tuple[str, ...] = ("chimera", "full")  # the paper's, as recalled, and a whole RBM
+
+
+PRESETS = {
+    "quick": {"n_seeds": 2, "n_updates": 200, "graphs": ("full",)},
+    "paper": {"n_seeds": 20, "n_updates": 5000},
+}
+
+
+def grid(s):
+    arms = {s.sampler: s.sampler}
+    if hasattr(qbm.samplers.resolve(qbm.samplers.from_command_line(s.sampler)), "track"):
+        joint = "," if "=" in s.sampler else ":"
+        arms = {arm: s.sampler + joint + options for arm, options in CALIBRATIONS.items()}
+    for arm, sampler in (arms | {"CD-1": "cd", "CD-100": "cd:n_sweeps=100"}).items():
+        for graph in s.graphs:
+            for seed in range(s.seed, s.seed + s.n_seeds):
+                cost = s.n_updates * (0.001 if arm.startswith("CD") else 0.005)
+                yield Trial(
+                    fit,
+                    cost,
+                    arm=arm,
+                    graph=graph,
+                    sampler=sampler,
+                    n_updates=s.n_updates,
+                    seed=seed,
+                )
+
+
+def four_cells():
+    """2x2 Chimera cells, of which one colour is visible. A cell sees a quarter of the image."""
+    graph, visible = nx.Graph(), []
+    for row in range(2):
+        for column in range(2):
+            graph.add_edges_from(
+                ((row, column, 0, i), (row, column, 1, j)) for i in range(4) for j in range(4)
+            )
+    for line in range(2):
+        graph.add_edges_from(((0, line, 0, k), (1, line, 0, k)) for k in range(4))
+        graph.add_edges_from(((line, 0, 1, k), (line, 1, 1, k)) for k in range(4))
+    for y in range(4):
+        visible += [(y // 2, x // 2, (y // 2 + x // 2) % 2, 2 * (y % 2) + x % 2) for x in range(4)]
+    return graph, visible
+
+
+def fit(arm, graph, sampler, n_updates, seed):
+    training = {"sampler": qbm.samplers.from_command_line(sampler), "n_updates": n_updates}
+    training |= {"n_reports": 20, "random_state": seed}
+    if graph not in ("chimera", "full"):
+        raise qbm.InputError(f"A graph is 'chimera' or 'full', not {graph!r}.")
+    model = (
+        qbm.RBM(16, **training)
+        if graph == "full"
+        else qbm.BoltzmannMachine(*four_cells(), **training)
+    )
+    patterns = qbm.data.bars_and_stripes()
+    history = model.fit(patterns, validation=patterns).history_
+    return history.rename(columns={"validation": "log_likelihood"}).drop(columns="cpu_seconds")
+
+
+def report(settings, results):
+    table, device = (
+        results["fit"],
+        settings.sampler + " (simulated)" * ("virtual" in settings.sampler),
+    )
+    figure, axes = plots.figure(len(settings.graphs), 2, f"Bars and stripes on {device}")
+    for graph, left, right in zip(settings.graphs, axes[::2], axes[1::2], strict=True):
+        rows = table[table.graph == graph]
+        plots.band(left, rows, "update", "log_likelihood", "arm")
+        left.axhline(-3.401, color="grey", linestyle=":", label="optimum")
+        left.set(title=f"{graph} graph", ylim=(-12, -3), ylabel="exact log-likelihood (nats)")
+        if "beta" in rows:
+            plots.band(right, rows.dropna(subset="beta"), "update", "beta", "arm")
+            right.set(ylabel="assumed beta", ylim=0)
+    figure.legend(
+        *axes[0].get_legend_handles_labels(), loc="outside right center", fontsize="small"
+    )
+    yield "likelihood", figure
+    final = table[table["update"] == settings.n_updates]
+    yield "final", summarise(final, ["graph", "arm"], "log_likelihood")
+    pairs = [
+        ("fixed", "no calibration"),
+        ("fixed", "CD-1"),
+        ("tracked", "fixed"),
+        ("tracked", "CD-100"),
+    ]
+    rows = [
+        {"graph": graph, "claim": f"{a} beats {b}"}
+        | difference(*(part[part.arm == arm].log_likelihood for arm in (a, b)))
+        for graph, part in final.groupby("graph")
+        for a, b in pairs
+        if a in set(part.arm)
+    ]
+    if rows:
+        yield "claims", pd.DataFrame(rows)
+
+
+if __name__ == "__main__":
+    Study("benedetti2016", Settings, grid, report, PRESETS).main()

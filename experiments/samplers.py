@@ -1,0 +1,158 @@
+"""When does annealing help? Every sampler trains a 16-hidden RBM, scored by exact likelihood.
+
+Each gets the same three learning rates to choose from on validation rows, at equal updates and at
+equal CPU time. The number of updates that fit in that time is measured, and so varies by machine.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import qbm
+from qbm import plots
+from qbm.study import Study, Trial, summarise
+
+ON_MNIST = ("sa", "gibbs", "cd", "pt")
+SECONDS_PER_UPDATE = {"neal": 0.008, "exact": 0.008, "virtual-qpu": 0.01, "pt": 0.004}
+
+
+@dataclass(frozen=True)
+class Settings:
+    sampler: str = "neal"
+    other_samplers: tuple[str, ...] = ("sa", "sqa", "gibbs", "cd", "pt", "exact", "virtual-qpu")
+    datasets: tuple[str, ...] = ("bars-and-stripes", "digits", "modes", "mnist")
+    seed: int = 0
+    n_seeds: int = 5
+    rates: tuple[float, ...] = (0.01, 0.03, 0.09)
+    n_updates: int = 2000
+    seconds: float = 3.0  # three times that on MNIST
+
+
+PRESETS = {
+    "quick": {
+        "datasets": ("bars-and-stripes", "digits"), "other_samplers": ("sa", "gibbs", "cd", "pt"),
+        "n_seeds": 2, "rates": (0.04,), "n_updates": 200, "seconds": 0.3,
+    },
+    "paper": {"n_seeds": 20, "n_updates": 10_000, "seconds": 30.0},
+}  # fmt: skip
+
+
+def grid(s):
+    for data in s.datasets:
+        large = 3 if data == "mnist" else 1
+        shared = {"data": data, "seed": s.seed, "n_seeds": s.n_seeds}
+        n_fits = len(s.rates) + s.n_seeds
+        for sampler in dict.fromkeys((s.sampler, *s.other_samplers)):
+            if data == "mnist" and sampler not in ON_MNIST:
+                continue
+            tuned = shared | {"n_fits": n_fits + 2, "sampler": sampler, "rates": s.rates}
+            cost = n_fits * large * s.n_updates * SECONDS_PER_UPDATE.get(sampler, 0.0015)
+            yield Trial(train, cost, budget="updates", amount=s.n_updates, **tuned)
+            if not sampler.startswith(("virtual-qpu", "dwave")):  # a device's cost is not CPU time
+                yield Trial(
+                    train,
+                    n_fits * large * s.seconds,
+                    budget="seconds",
+                    amount=large * s.seconds,
+                    **tuned,
+                )
+        cost = s.n_seeds * large * s.n_updates * 0.004
+        yield Trial(
+            train, cost, budget="defaults", amount=s.n_updates, sampler="pt", rates=[None], **shared
+        )
+        yield Trial(mixing, cost / 3, data=data, n_updates=s.n_updates, seed=s.seed)
+
+
+def train(data, sampler, budget, amount, rates, seed, n_seeds):
+    split = qbm.data.load(data)
+    cut = len(split.train) * 5 // 6
+    known = split.test is split.train  # the whole distribution
+    rows, validation = (split.train,) * 2 if known else (split.train[:cut], split.train[cut:])
+
+    def fit(rows, n_updates, rate, seed):
+        settings = {"n_updates": n_updates, "learning_rate": rate, "random_state": seed}
+        return qbm.RBM(16, sampler=qbm.samplers.from_command_line(sampler), **settings).fit(rows)
+
+    def seconds(model):
+        return model.history_["cpu_seconds"].iloc[-1]
+
+    n_updates = amount
+    fit(rows[:256], 2, None, seed)  # compiles
+    if budget == "seconds":
+        n_updates = max(1, round(100 * amount / seconds(fit(rows, 100, None, seed))))
+    rate = rates[0]
+    if len(rates) > 1:
+        rate = max(
+            rates, key=lambda rate: fit(rows, n_updates, rate, seed + n_seeds).score(validation)
+        )
+    for own_seed in range(seed, seed + n_seeds):
+        model = fit(split.train, n_updates, rate, own_seed)
+        found = {"log_likelihood": model.log_likelihood(split.test, "exact").value}
+        yield {
+            "seed": own_seed,
+            "rate": rate,
+            "n_updates": n_updates,
+            "cpu_seconds": seconds(model),
+        } | found
+
+
+def mixing(data, n_updates, seed):
+    """The two ways to fail, on one well-trained model: anneals are biased, and chains are slow."""
+    problem = (
+        qbm.RBM(16, sampler="pt", n_updates=n_updates, random_state=seed)
+        .fit(qbm.data.load(data).train)
+        .machine_.problem
+    )
+    rng, exact, one = np.random.default_rng(seed), qbm.samplers.Exact(n_reads=4096), np.ones(1)
+    truth = exact.sample(problem, {}, rng)[0].moments(one).pairs
+
+    def error(sampler):
+        return np.sqrt(np.mean((sampler.draw(problem, rng).moments(one).pairs - truth) ** 2))
+
+    row = {"sampling_noise": error(exact)}
+    row |= {
+        f"anneal_error_{n}": error(qbm.samplers.Annealer(n_reads=4096, n_sweeps=n))
+        for n in (50, 500)
+    }
+    before = exact.draw(problem, rng).spins
+    for n in (50, 500):
+        after = qbm.samplers.Gibbs(n_reads=4096, n_sweeps=n).read(problem, {}, rng, before)[0].spins
+        centred = [spins[0] - spins[0].mean(axis=0) for spins in (before, after)]
+        row[f"chain_memory_{n}"] = np.sum(centred[0] * centred[1]) / np.sum(centred[0] ** 2)
+    return row
+
+
+def report(settings, results):
+    table = results["train"]
+    table["arm"] = table.sampler.where(table.budget != "defaults", "pt, untuned")
+    figure, axes = plots.figure(
+        2, len(settings.datasets), "Test log-likelihood, a dot for each seed", (3.2, 2.9)
+    )
+    for k, data in enumerate(settings.datasets):
+        rows = table[table.data == data]
+        best = rows.groupby(["budget", "arm"]).log_likelihood.mean().max()
+        floor = best - (12 if data == "mnist" else 1.5)
+        for panel, timed in zip(axes[k :: len(settings.datasets)], (False, True), strict=True):
+            part = rows[(rows.budget == "seconds") == timed]
+            plots.bars(
+                panel,
+                part.assign(log_likelihood=part.log_likelihood.clip(floor)),
+                "log_likelihood",
+                "arm",
+            )
+            unit = "CPU seconds" if timed else "updates"
+            panel.set(
+                title=f"{data}, {part.amount.iloc[0]:g} {unit}",
+                xlabel=f"nats (clipped at {floor:.1f})",
+            )
+    yield "likelihoods", figure
+    summary = summarise(table, ["data", "budget", "arm"], "log_likelihood")
+    means = table.groupby(["data", "budget", "arm"], sort=False)[
+        ["rate", "n_updates", "cpu_seconds"]
+    ].mean()
+    yield "summary", summary.join(means.reset_index(drop=True))
+    yield "causes", results["mixing"].drop(columns=["n_updates", "seed"])
+
+
+if __name__ == "__main__":
+    Study("samplers", Settings, grid, report, PRESETS).main()

@@ -1,0 +1,3 @@
+from qbm.cli.main import main
+
+main()

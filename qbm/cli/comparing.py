@@ -1,0 +1,180 @@
+"""`qbm compare`: samplers side by side, or classifiers beside the baselines."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from qbm import plots
+from qbm.cli.folders import output_folder
+from qbm.cli.models import Choice
+from qbm.cli.scores import check_labelled, pictures, score
+from qbm.data import Dataset
+from qbm.data.encoding import Encoding
+from qbm.data.rows import Rows
+from qbm.data.sources import Source
+from qbm.estimators.baselines import BASELINES
+from qbm.evaluation.likelihood import independent_baseline
+from qbm.samplers import from_command_line, resolve
+from qbm.support.console import print_json, print_table, progress_bar, say
+from qbm.support.errors import InputError
+from qbm.support.settings import split_samplers
+from qbm.support.spreadsheets import write_csv
+
+Job = tuple[Callable[..., dict[str, Any]], str, Any, int]
+
+
+def compare(
+    source: Source, choice: Choice, texts: str | None, classify: bool, n_seeds: int,
+    n_jobs: int | None, out: Path | None, as_json: bool,
+) -> None:  # fmt: skip
+    data, jobs = source.split(), list[Job]()
+    names = list(dict.fromkeys(split_samplers(texts or ("sa" if classify else "neal,sa,gibbs"))))
+    seeds = range(choice.seed, choice.seed + n_seeds)
+    if choice.classifies or not names:
+        raise InputError("Name at least one sampler, and compare classifiers with --classify.")
+    if classify:
+        check_labelled(data.train_labels)
+    for kind in ("rbm-classifier", "dbn-classifier") if classify else (choice.model,):
+        for name in names:
+            if resolve(sampler := from_command_line(name)).paid:
+                raise InputError(
+                    "compare runs many fits and keeps no checkpoints. On a paid solver, use train."
+                )
+            model = replace(choice, model=kind).build(sampler, data.train)
+            model.rehearse(data.train, data.train_labels, data.test)
+            job = (_classify, f"{kind} ({name})") if classify else (_generate, name)
+            jobs += [(*job, clone(model).set_params(random_state=seed), seed) for seed in seeds]
+    if classify:
+        jobs += [
+            (_baseline, name, make(seed), seed)
+            for name, make in BASELINES.items()
+            for seed in seeds
+        ]
+
+    with output_folder(out, f"compare-{data.name}") as folder, progress_bar() as show:
+        runs: list[dict[str, Any]] = []
+        show("Training", 0, len(jobs))
+        parallel = joblib.Parallel(n_jobs or -1, return_as="generator", batch_size=1)
+        found = parallel(joblib.delayed(work)(model, data) for work, _, model, _ in jobs)
+        for (_, name, _, seed), result in zip(jobs, found, strict=True):
+            runs.append({"model" if classify else "sampler": name, "seed": seed} | result)
+            show("Training", len(runs), len(jobs))
+        table = pd.DataFrame(runs).drop(columns=["curve", "pictures"], errors="ignore")
+        summary, figure = (
+            _accuracies(table, data) if classify else _likelihoods(table, runs, data, folder)
+        )
+        write_csv(folder / "runs.csv", table)
+        write_csv(folder / "summary.csv", summary)
+        plots.save(figure, folder / "compare")
+    scored_on = "training rows" if data.test is data.train else "test rows"
+    if as_json:
+        tables = {"summary": summary.to_dict("records"), "runs": table.to_dict("records")}
+        return print_json({"data": data.name, "scored_on": scored_on, "out": str(folder)} | tables)
+    print_table(summary.to_dict("records"))
+    say(
+        f"Means on the {scored_on} of {data.name}; sd is the spread over seeds. The tables and figure are in {folder}"
+    )
+
+
+def _warm_up(model: Any, data: Dataset) -> None:
+    """Compiling the kernels is no part of a fit's CPU time."""
+    clone(model).set_params(n_updates=2).fit(data.train, data.train_labels)
+
+
+def _generate(model: Any, data: Dataset) -> dict[str, Any]:
+    _warm_up(model, data)
+    if model.patience is not None:
+        raise InputError(
+            "compare draws its curves on the test rows, so it cannot stop early on them."
+        )
+    history = model.fit(data.train, validation=data.test).history_
+    if "validation" not in history:
+        raise InputError("compare needs at least one update.")
+    curve = history.dropna(subset="validation").rename(columns={"validation": "log_likelihood"})
+    return score(model, data.test, None) | {
+        "cpu_seconds": history["cpu_seconds"].max(),
+        "curve": curve[["update", "cpu_seconds", "log_likelihood"]],
+        "pictures": pictures(model),
+    }
+
+
+def _classify(model: Any, data: Dataset) -> dict[str, Any]:
+    _warm_up(model, data)
+    return _timed(model, data)
+
+
+def _baseline(model: Any, data: Dataset) -> dict[str, Any]:
+    if np.unique(data.train_labels, return_counts=True)[1].min() < 3:
+        raise InputError(
+            "The baselines tune themselves on three folds, so each class needs three rows."
+        )
+    return _timed(model, _as_units(data))
+
+
+def _timed(model: Any, data: Dataset) -> dict[str, Any]:
+    started = time.process_time()
+    model.fit(data.train, data.train_labels)
+    seconds = time.process_time() - started
+    return score(model, data.test, data.test_labels) | {"cpu_seconds": seconds}
+
+
+def _as_units(data: Dataset, keep_numbers: bool = True) -> Dataset:
+    """A baseline loses nothing to binning: with `keep_numbers`, it gets numeric columns as they are."""
+    if not isinstance(data.train, pd.DataFrame):
+        return data
+    encoding = Encoding.learn(data.train)
+
+    def matrix(table: pd.DataFrame) -> Any:
+        return np.column_stack([
+            table[c.name].to_numpy(float) if keep_numbers and c.kind == "ordered" else c.encode(table[c.name])
+            for c, _ in encoding.used
+        ])  # fmt: skip
+
+    return replace(data, train=matrix(data.train), test=matrix(data.test), image_shape=None)
+
+
+def _summary(table: pd.DataFrame, by: str, value: str) -> pd.DataFrame:
+    columns = {value: (value, "mean"), "sd": (value, "std"), "seeds": (value, "count")}
+    return (
+        table.groupby(by, sort=False)
+        .agg(**columns, cpu_seconds=("cpu_seconds", "mean"))
+        .reset_index()
+    )
+
+
+def _accuracies(table: pd.DataFrame, data: Dataset) -> tuple[pd.DataFrame, Any]:
+    return _summary(table, "model", "accuracy"), plots.accuracy(
+        table, f"Classifiers on {data.name}"
+    )
+
+
+def _likelihoods(
+    table: pd.DataFrame, runs: list[dict[str, Any]], data: Dataset, folder: Path
+) -> tuple[pd.DataFrame, Any]:
+    units = _as_units(data, keep_numbers=False)
+    baseline = independent_baseline(Rows(units.train), Rows(units.test)).value
+    summary = _summary(table, "sampler", "log_likelihood")
+    summary["method"] = summary["sampler"].map(
+        table.groupby("sampler")["method"]
+        .first()
+        .str.replace(r"; reverse AIS[^;]*", "", regex=True)
+    )
+    last = pd.DataFrame(
+        [{"sampler": "independent units", "log_likelihood": baseline, "method": "exact"}]
+    )
+    curves = pd.concat(
+        [run["curve"].assign(sampler=run["sampler"], seed=run["seed"]) for run in runs]
+    )
+    write_csv(folder / "curves.csv", curves)
+    drawn = {run["sampler"]: run["pictures"] for run in runs if run["seed"] == runs[0]["seed"]}
+    figure = plots.comparison(
+        curves, baseline, drawn, f"Samplers on {data.name}", units.image_shape
+    )
+    return pd.concat([summary, last], ignore_index=True), figure

@@ -1,0 +1,13 @@
+"""Where a command writes."""
+
+from contextlib import AbstractContextManager
+from itertools import count
+from pathlib import Path
+
+from qbm.support.files import new_folder
+
+
+def output_folder(out: Path | None, name: str) -> AbstractContextManager[Path]:
+    """`out`, which must be empty, or else the first of runs/NAME, runs/NAME-2, ... that is free."""
+    candidates = (Path("runs", name if k == 1 else f"{name}-{k}") for k in count(1))
+    return new_folder(out or next(path for path in candidates if not path.exists()))

@@ -1,0 +1,77 @@
+"""From the command line's words to an estimator."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import networkx as nx
+import pandas as pd
+
+import qbm
+from qbm.data.encoding import Encoding
+from qbm.samplers import SamplerLike
+from qbm.samplers.hardware.chip import TOPOLOGIES, perfect_graph
+from qbm.support.errors import InputError, check_choice, check_count
+from qbm.support.randomness import as_seed
+from qbm.support.settings import parse_settings, parse_value
+
+MODELS = {
+    "rbm": "RBM",
+    "dbm": "DBM",
+    "qbm": "QBM",
+    "bm": "BoltzmannMachine",
+    "rbm-classifier": "RBMClassifier",
+    "dbn-classifier": "DBNClassifier",
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A model in plain values, which a run's folder can hold."""
+
+    model: str
+    seed: int
+    settings: dict[str, Any]
+    graph: str | None = None
+
+    @property
+    def classifies(self) -> bool:
+        return self.model.endswith("classifier")
+
+    def build(self, sampler: SamplerLike, rows: Any) -> Any:
+        estimator = getattr(qbm, MODELS[self.model])(random_state=self.seed)
+        estimator.set_params(**self.settings | ({} if sampler is None else {"sampler": sampler}))
+        if self.graph:
+            graph = _graph(self.graph)
+            width = Encoding.learn(rows).width if isinstance(rows, pd.DataFrame) else rows.shape[1]
+            estimator.set_params(graph=graph, visible=list(graph)[:width])
+        return estimator
+
+
+def choose(
+    model: str, hidden: str | None, updates: int | None, seed: int | None, texts: list[str] | None,
+    graph: str | None = None,
+) -> Choice:  # fmt: skip
+    check_choice("model", model, MODELS)
+    settings = parse_settings(",".join(texts or []))
+    for name, option in {"sampler": "--sampler", "random_state": "--seed"}.items():
+        if name in settings:
+            raise InputError(f"Set {name} with {option}.")
+    if hidden is not None:
+        settings["n_hidden"] = parse_value(hidden)
+    if updates is not None:
+        settings["n_updates"] = updates
+    if graph and graph.partition(":")[0] not in TOPOLOGIES:
+        graph = str(Path(graph).resolve())
+    return Choice(model, as_seed(seed), settings, graph)
+
+
+def _graph(text: str) -> nx.Graph:
+    topology, _, size = text.partition(":")
+    if topology in TOPOLOGIES:
+        check_count(f"The size after {topology}:", parse_value(size), high=32)
+        return perfect_graph(topology, (int(size),))
+    try:
+        return nx.read_edgelist(text, data=False, encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the edge list {text}: {error}") from error

@@ -1,0 +1,145 @@
+"""`qbm evaluate`, `sample`, `predict` and `impute`: questions to a stored model."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+
+import qbm
+from qbm.cli.scores import score
+from qbm.data.encoding import check_complete
+from qbm.data.files import as_table, check_writable, write_file
+from qbm.data.sources import Source
+from qbm.estimators.base import Estimator
+from qbm.support.console import print_json, print_table, say
+from qbm.support.errors import InputError, unknown
+from qbm.support.spreadsheets import to_csv
+
+
+@dataclass(frozen=True)
+class Output:
+    file: Path | None
+    overwrite: bool
+    as_json: bool
+
+    def __post_init__(self) -> None:
+        if self.file:
+            check_writable(self.file, self.overwrite)
+
+    def write(self, table: pd.DataFrame) -> None:
+        if self.file:
+            write_file(self.file, table)
+            say(f"Wrote {len(table):,} rows to {self.file}")
+        if self.as_json:
+            rows = json.loads(
+                table.to_json(orient="records", double_precision=15, date_format="iso")
+            )
+            print_json({"out": str(self.file)} if self.file else {"rows": rows})
+        elif not self.file:
+            sys.stdout.write(to_csv(table))
+
+
+def open_model(path: Path, classifier: bool | None = None) -> Any:
+    model = qbm.load(path)
+    if not isinstance(model, Estimator):
+        raise InputError(f"{path} holds an agent. Open it in Python, with qbm.load.")
+    if not model.__sklearn_is_fitted__():
+        raise InputError(
+            f"The run in {path} stopped during pre-training. Finish it with train --resume."
+        )
+    if classifier not in (None, is_classifier(model)):
+        needed = (
+            "a classifier (train with --label)"
+            if classifier
+            else "a generative model (train without --label)"
+        )
+        raise InputError(f"{path} holds a {type(model).__name__}, and this command needs {needed}.")
+    if not model.finished_:
+        say(f"Warning: {path} is a checkpoint of a run that has not finished.")
+    return model
+
+
+def _read(model: Any, source: Source) -> tuple[Any, Any]:
+    """A data set's test rows or all of a file, and any labels that come apart from them."""
+    if source.is_named:
+        data = source.split()
+        return data.test, data.test_labels
+    # A column that was text in training is text now, even if these rows have only digits in it.
+    columns = model.encoding_.columns if model.encoding_ else []
+    numbers = {column.name for column in columns if column.width and not column.is_text}
+    label = source.label or getattr(model, "label_name_", None)
+    # Columns that the model does not use pass through as they were typed.
+    parts = source.read(
+        as_text=lambda name: bool(columns) and name not in numbers and name != label
+    )
+    rows = parts.get("x_test", parts["x"])
+    rows = rows if isinstance(rows, pd.DataFrame) else rows.reshape(len(rows), -1)
+    return as_table(rows) if model.encoding_ else rows, parts.get(
+        "y_test" if "x_test" in parts else "y"
+    )
+
+
+def evaluate(path: Path, source: Source, method: str, n_steps: int | None, as_json: bool) -> None:
+    model = open_model(path)
+    rows, labels = _read(model, source)
+    if isinstance(rows, pd.DataFrame):
+        used = (
+            [column.name for column, _ in model.encoding_.used] if model.encoding_ else list(rows)
+        )
+        label = source.label or getattr(model, "label_name_", None)
+        if label and label not in rows:
+            raise unknown("column", label, rows.columns)
+        needed = rows[[name for name in rows if name in used or name == label]]
+        whole = needed.notna().all(axis=1).to_numpy() | (not source.drop_missing)
+        check_complete(needed[whole])
+        labels = rows[label] if label else labels
+        rows, labels = (
+            rows[whole].drop(columns=label or []),
+            None if labels is None else labels[whole],
+        )
+        if rows.empty:
+            raise InputError("Every row has a missing cell.")
+    scored_on = (
+        "test rows"
+        if source.is_named
+        else "all rows of the file, training rows too if it holds them"
+    )
+    result = score(model, rows, labels, method=method, n_steps=n_steps) | {"scored_on": scored_on}
+    print_json(result) if as_json else print_table([result])
+
+
+def sample(path: Path, n_samples: int, seed: int | None, output: Output) -> None:
+    output.write(as_table(open_model(path, classifier=False).sample(n_samples, seed)))
+
+
+def predict(path: Path, source: Source, output: Output) -> None:
+    model = open_model(path, classifier=True)
+    rows, _ = _read(model, source)
+    probabilities, name = model.predict_proba(rows), model.label_name_ or "label"
+    answers = {f"predicted {name}": model.classes_[probabilities.argmax(axis=1)]}
+    answers |= {
+        f"P({level})": column for level, column in zip(model.classes_, probabilities.T, strict=True)
+    }
+    table = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(index=np.arange(len(rows)))
+    if taken := answers.keys() & set(table):
+        raise InputError(
+            f"The file already has a column {min(taken)!r}. Rename it, so that it is not lost."
+        )
+    output.write(table.assign(**answers))
+
+
+def impute(path: Path, source: Source, output: Output) -> None:
+    model = open_model(path, classifier=False)
+    rows, _ = _read(model, source)
+    filled = model.complete(rows)
+    if isinstance(rows, pd.DataFrame) and not isinstance(filled, pd.DataFrame):
+        filled = pd.DataFrame(filled, columns=rows.columns)
+    n_before, n_after = (int(np.sum(np.asarray(pd.isna(table)))) for table in (rows, filled))
+    left = f" {n_after:,} stay empty, in columns that the model does not use." * (n_after > 0)
+    say(f"Filled {n_before - n_after:,} cells.{left}")
+    output.write(as_table(filled))

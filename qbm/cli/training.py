@@ -1,0 +1,197 @@
+"""`qbm train`: a run in a folder, which `run.json` describes well enough to start it again."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import qbm
+from qbm import plots
+from qbm.cli.folders import output_folder
+from qbm.cli.models import Choice
+from qbm.cli.scores import check_labelled, pictures, score
+from qbm.data import Dataset
+from qbm.data.sources import Source, hold_out
+from qbm.estimators.base import CHECKPOINT_FILE, MODEL_FILE
+from qbm.samplers import SamplerLike, from_command_line, resolve
+from qbm.support.archive import FORMAT_VERSION
+from qbm.support.console import print_json, print_table, progress_bar, say
+from qbm.support.errors import InputError
+from qbm.support.files import claimed, contents, read_json, write_json
+from qbm.support.spreadsheets import write_csv
+
+RUN_FILE = "run.json"
+_RULES_SHOWN = 40
+
+
+@dataclass(frozen=True)
+class Run:
+    source: Source
+    choice: Choice
+    sampler: str | None
+    validation: float
+    qpu_budget: float | None
+    keep_answers: bool
+
+    def build_sampler(self, folder: Path) -> SamplerLike:
+        sampler = None if self.sampler is None else from_command_line(self.sampler)
+        extra: dict[str, Any] = {} if self.qpu_budget is None else {"budget": self.qpu_budget}
+        extra |= {"answers": str(folder.resolve() / "answers")} if self.keep_answers else {}
+        if extra and not hasattr(resolve(sampler), "budget"):
+            raise InputError("--qpu-budget and --keep-answers are for 'dwave' and 'virtual-qpu'.")
+        return replace(resolve(sampler), **extra) if extra else sampler
+
+    def data(self) -> tuple[Dataset, dict[str, Any]]:
+        """The data set, and the arguments of `fit`."""
+        data = self.source.split()
+        if self.choice.classifies:
+            check_labelled(data.train_labels)
+        rows, labels, held_out = (
+            data.train,
+            data.train_labels if self.choice.classifies else None,
+            None,
+        )
+        if self.validation:
+            (rows, labels), held_out = hold_out(
+                rows, labels, self.validation, self.source.split_seed + 1
+            )
+        return data, {"X": rows, "y": labels, "validation": held_out}
+
+
+def rehearse(run: Run, as_json: bool) -> None:
+    _, arguments = run.data()
+    model = run.choice.build(run.build_sampler(Path()), arguments["X"])
+    started = model.rehearse(arguments["X"], arguments["y"])
+    plans = model.plan(arguments["X"], arguments["y"]).to_dict("records")
+    result = {
+        "rows": len(arguments["X"]),
+        "updates": started.n_updates_,
+        "qpu_calls": sum(plan["calls"] for plan in plans),
+        "qpu_seconds": sum(plan["qpu_seconds"] for plan in plans),
+        "qpu_budget": resolve(model.sampler).qpu_budget,
+    }
+    if as_json:
+        return print_json(result | {"plans": plans, "encoding": _rules(started)})
+    _say_rules(started)
+    for rows in filter(None, (plans, [result])):
+        print_table(rows)
+
+
+def start(run: Run, out: Path | None, as_json: bool) -> None:
+    data, arguments = run.data()
+    # Bad settings or test rows are refused before a folder is made, and before the long work.
+    model = run.choice.build(run.build_sampler(Path()), arguments["X"])
+    _say_rules(model.rehearse(arguments["X"], arguments["y"], data.test))
+    with output_folder(out, f"{run.choice.model}-{data.name}") as folder:
+        source = run.source
+        if not source.is_named:
+            paths = {"data": source.data, "test": source.test}
+            source = replace(
+                source, **{k: path and str(Path(path).resolve()) for k, path in paths.items()}
+            )  # type: ignore[arg-type]
+        _record(folder, replace(run, source=source))
+        _train(run, folder, data, arguments, as_json)
+
+
+def resume(folder: Path, qpu_budget: float | None, as_json: bool) -> None:
+    if not (folder / RUN_FILE).is_file():
+        raise InputError(f"{folder} holds no {RUN_FILE}, so `qbm train` began no run there.")
+    with claimed(folder):
+        stored = read_json(folder / RUN_FILE)
+        try:
+            if stored.pop("format") > FORMAT_VERSION:
+                raise InputError(
+                    f"The run in {folder} was begun by a later qbm. Upgrade to resume it."
+                )
+            run = Run(
+                **stored
+                | {"source": Source(**stored["source"]), "choice": Choice(**stored["choice"])}
+            )
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{folder / RUN_FILE} is damaged: {error}.") from error
+        if qpu_budget is not None:
+            run = replace(run, qpu_budget=qpu_budget)
+            run.build_sampler(folder)
+            _record(folder, run)
+        if (folder / "result.json").exists():
+            return _print(read_json(folder / "result.json") | {"out": str(folder)}, as_json)
+        _train(run, folder, *run.data(), as_json)
+
+
+def _record(folder: Path, run: Run) -> None:
+    write_json(folder / RUN_FILE, {"format": FORMAT_VERSION} | asdict(run))
+
+
+def _train(run: Run, folder: Path, data: Dataset, arguments: dict[str, Any], as_json: bool) -> None:
+    sampler = run.build_sampler(folder)
+    try:
+        with progress_bar() as show:
+            callbacks = [
+                lambda _, r: show(f"Training, stage {r['stage'] + 1}", r["update"], r["n_updates"])
+            ]
+            if {MODEL_FILE, CHECKPOINT_FILE} & set(contents(folder)):
+                model = qbm.load(folder)
+                model.set_params(sampler=sampler or model.sampler).resume(
+                    **arguments, callbacks=callbacks
+                )
+            else:
+                model = run.choice.build(sampler, arguments["X"])
+                model.fit(**arguments, callbacks=callbacks, folder=folder)
+        result = _finish(run, model, folder, data)
+    except InputError:
+        if contents(folder) == [
+            RUN_FILE
+        ]:  # nothing began, so the corrected command may use the folder
+            (folder / RUN_FILE).unlink()
+        raise
+    except qbm.DivergenceError:
+        raise
+    except BaseException as error:
+        raised = " --qpu-budget SECONDS" * isinstance(error, qbm.BudgetError)
+        error.add_note(f"To carry on: qbm train --resume {folder}{raised}")
+        raise
+    _print(result, as_json)
+
+
+def _finish(run: Run, model: Any, folder: Path, data: Dataset) -> dict[str, Any]:
+    history = model.history_
+    result = {
+        "model": run.choice.model,
+        "sampler": run.sampler or resolve(model.sampler, getattr(model, "gamma", 0)).name,
+        "seed": model.seed_,
+        "scored_on": "training rows" if data.test is data.train else "test rows",
+    } | score(model, data.test, data.test_labels)
+    for name in {"cpu_seconds", "qpu_seconds"} & set(history):
+        result[name] = float(history[name].max())
+    write_csv(folder / "history.csv", history)
+    drawn = {} if run.choice.classifies else pictures(model)
+    shape = data.image_shape if model.encoding_ is None else None
+    figure = plots.training(
+        history, f"{run.choice.model} on {data.name}", image_shape=shape, **drawn
+    )
+    plots.save(figure, folder / "training")
+    result |= {"out": str(folder), "encoding": _rules(model)}
+    write_json(folder / "result.json", result)
+    return result
+
+
+def _print(result: dict[str, Any], as_json: bool) -> None:
+    print_json(result) if as_json else print_table(
+        [{k: v for k, v in result.items() if k != "encoding"}]
+    )
+
+
+def _rules(model: Any) -> list[str]:
+    return [] if model.encoding_ is None else str(model.encoding_).splitlines()
+
+
+def _say_rules(model: Any) -> None:
+    if rules := _rules(model):
+        say(
+            f"The columns become {model.encoding_.width} units, by this rule from the training rows:"
+        )
+        # Whatever is left out is always named.
+        shown = rules[:_RULES_SHOWN] + [r for r in rules[_RULES_SHOWN:] if r.endswith("identifier")]
+        more = [f"... and {len(rules) - len(shown)} more, in result.json"] * (
+            len(rules) > len(shown)
+        )
+        say("\n".join(f"  {rule}" for rule in shown + more))

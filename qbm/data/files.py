@@ -1,0 +1,181 @@
+"""Users' files: CSV, TSV, xlsx, Parquet, npy and npz."""
+
+import csv
+import io
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import clevercsv
+import numpy as np
+import openpyxl
+import pandas as pd
+
+from qbm.data.sheets import Line, to_table
+from qbm.ising import Array
+from qbm.support.errors import InputError, check_choice, unknown
+from qbm.support.files import PathLike, replacing
+from qbm.support.spreadsheets import write_csv, write_xlsx
+
+# Unpacked sizes. Text takes about ten times its size while it is parsed.
+MAX_TEXT_BYTES = 2**30
+MAX_ARRAY_BYTES = 16 * 2**30
+MAX_PARQUET_CELLS = 10**9
+_TEXT = (".csv", ".tsv", ".txt", ".dat", ".data")
+_WRITTEN = (".csv", ".tsv", ".xlsx", ".parquet", ".npy")
+
+
+def read_file(
+    path: PathLike, header: bool | None = None, decimal: str | None = None, sheet: str | None = None,
+    as_text: Callable[[str], bool] = lambda name: False,
+) -> Any:  # fmt: skip
+    """A DataFrame indexed by row number or, from npy and npz, a dictionary of arrays.
+
+    Parameters
+    ----------
+    header, decimal, sheet
+        Needed only where the file is ambiguous, which an error then says.
+    as_text
+        Says, by its name, whether a column must not be read as numbers.
+    """
+    check_choice("decimal mark", decimal, (None, ".", ","))
+    file, marks = Path(path), {decimal} if decimal else set()
+    if not file.is_file():
+        raise InputError(f"There is no file at {file}.")
+    kind = file.suffix.lower()
+    try:
+        check_choice("file type", kind, (*_TEXT, ".xlsx", ".parquet", ".npy", ".npz"))
+        _check_size(file, kind)
+        if kind in (".npy", ".npz"):
+            arrays = np.load(file, mmap_mode="r", allow_pickle=False)
+            return {"X": arrays} if isinstance(arrays, np.ndarray) else dict(arrays)
+        if kind == ".parquet":
+            return _parquet(file)
+        if kind == ".xlsx":
+            return to_table(_worksheet(file, sheet), header, marks, {"."}, as_text)
+        text = str(
+            charset_normalizer.from_path(file, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+            or ""
+        )
+        if not text and file.stat().st_size > 3:
+            raise InputError(
+                "It is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8."
+            )
+        separator = _separator(text)
+        return to_table(
+            _lines(text, separator), header, marks, set() if separator == ";" else {"."}, as_text
+        )
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from error
+    except (ValueError, OSError, KeyError, EOFError, SyntaxError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{file} is damaged, or is no {kind} file of numbers and text: {error}"
+        ) from error
+
+
+def _check_size(file: Path, kind: str) -> None:
+    size, limit = (
+        file.stat().st_size,
+        MAX_TEXT_BYTES if kind in (*_TEXT, ".xlsx") else MAX_ARRAY_BYTES,
+    )
+    if kind in (".xlsx", ".npz"):
+        with zipfile.ZipFile(file) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+    if size > limit:
+        raise InputError(
+            f"It holds {size / 2**30:.1f} GiB, and the limit for {kind} is {limit >> 30} GiB."
+        )
+
+
+def _separator(text: str) -> str:
+    sample = "\n".join(text[:200_000].splitlines()[:60]) + "\n"
+    dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
+    if dialect and dialect.delimiter:
+        return dialect.delimiter
+    # NumPy's savetxt separates by spaces, but so do the words in a single column of text.
+    return (
+        "," if any(c.isalpha() and c not in "eE" for c in "".join(sample.splitlines()[1:])) else " "
+    )
+
+
+def _lines(text: str, separator: str) -> Iterator[Line]:
+    reader = csv.reader(
+        io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    start = 1
+    try:
+        for cells in reader:
+            yield Line(start, cells)
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"Row {start} has a quotation mark that is not closed or doubled ({error})."
+        ) from error
+
+
+def _worksheet(file: Path, name: str | None) -> list[Line]:
+    with file.open("rb") as stream:
+        sheets, filled = (
+            openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets,
+            {},
+        )
+        if name is not None and name not in [sheet.title for sheet in sheets]:
+            raise unknown("sheet", name, [sheet.title for sheet in sheets])
+        for sheet in sheets:
+            if sheet.title == name or (name is None and sheet.sheet_state == "visible"):
+                sheet.reset_dimensions()  # many writers state them wrongly
+                lines = [Line(k, cells) for k, cells in enumerate(sheet.values, 1)]
+                filled[sheet.title] = [line for line in lines if not line.is_blank()]
+    tables = [title for title, lines in filled.items() if len(lines) > 1]
+    if len(tables) > 1:
+        raise InputError(
+            f"It has the sheets {', '.join(map(repr, tables))}. Choose one with --sheet."
+        )
+    lines = filled[tables[0]] if tables else []
+    width = max((len(line.cells) for line in lines), default=0)
+    return [Line(line.number, [*line.cells, *[None] * (width - len(line.cells))]) for line in lines]
+
+
+def _parquet(file: Path) -> pd.DataFrame:
+    from pyarrow import parquet
+
+    about = parquet.read_metadata(file)
+    if about.num_rows * about.num_columns > MAX_PARQUET_CELLS:
+        raise InputError(f"It has over {MAX_PARQUET_CELLS:,} cells, which is the limit.")
+    table = pd.read_parquet(file).rename(columns=str)
+    table = table.reset_index(drop=not any(table.index.names))
+    return table.set_axis(range(1, len(table) + 1))
+
+
+def as_table(rows: Array | pd.DataFrame) -> pd.DataFrame:
+    """An array's columns are named as those of a file without a header."""
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    return pd.DataFrame(
+        rows, range(1, len(rows) + 1), [f"column{k + 1}" for k in range(rows.shape[1])]
+    )
+
+
+def check_writable(path: PathLike, overwrite: bool) -> None:
+    check_choice("file type", Path(path).suffix.lower(), _WRITTEN)
+    if Path(path).exists() and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
+
+
+def write_file(path: PathLike, table: pd.DataFrame) -> None:
+    kind = Path(path).suffix.lower()
+    if kind in (".csv", ".tsv"):
+        return write_csv(path, table)
+    if kind == ".xlsx":
+        return write_xlsx(path, table)
+    if kind == ".npy" and table.to_numpy().dtype.hasobject:
+        raise InputError(
+            "An npy file holds only numbers. Write these rows as .csv, .xlsx or .parquet."
+        )
+    with replacing(path) as file:
+        if kind == ".npy":
+            np.save(file, table.to_numpy())
+        else:
+            table.to_parquet(file, index=False)

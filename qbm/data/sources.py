@@ -1,0 +1,159 @@
+"""A data set's name or a user's file, as training and test rows."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qbm.data.datasets import DATASETS, Dataset, load
+from qbm.data.encoding import check_complete
+from qbm.data.files import as_table, read_file
+from qbm.ising import Array
+from qbm.support.errors import InputError, check_number, unknown
+from qbm.support.randomness import stream
+
+_ARRAY_NAMES = {
+    "x": "x",
+    "data": "x",
+    "x_train": "x",
+    "train": "x",
+    "y": "y",
+    "labels": "y",
+    "y_train": "y",
+}
+_ARRAY_NAMES |= {"x_test": "x_test", "test": "x_test", "y_test": "y_test"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """The command line's options for data. See docs/data.md."""
+
+    data: str
+    label: str | None = None
+    ignore: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    drop_missing: bool = False
+    test: str | None = None
+    test_fraction: float = 0.2
+    split_seed: int = 0
+    header: bool | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+
+    @property
+    def is_named(self) -> bool:
+        if (
+            self.data not in DATASETS
+            and not Path(self.data).suffix
+            and not Path(self.data).exists()
+        ):
+            raise unknown("data set", self.data, DATASETS)
+        return self.data in DATASETS
+
+    def read(
+        self, path: str | None = None, as_text: Callable[[str], bool] | None = None
+    ) -> dict[str, Any]:
+        """The file's parts: "x", and from an npz perhaps "y", "x_test" and "y_test"."""
+        as_text = as_text or {*self.ignore, *self.categorical}.__contains__
+        content = read_file(path or self.data, self.header, self.decimal, self.sheet, as_text)
+        if isinstance(content, pd.DataFrame):
+            return {"x": content}
+        names = ["x"] if len(content) == 1 else [_ARRAY_NAMES.get(name.lower()) for name in content]
+        if "x" not in names or None in names or len(set(names)) < len(names):
+            raise InputError(
+                f"{path or self.data} holds the arrays {', '.join(content)}. Name them X and y, or"
+                " X_train, y_train, X_test and y_test."
+            )
+        parts = dict(zip(map(str, names), content.values(), strict=True))
+        for name, array in parts.items():
+            if name.startswith("x") and (
+                array.ndim < 2 or array.dtype.kind not in "biuf" or not array.size
+            ):
+                raise InputError(
+                    f"{path or self.data} must hold rows of numbers, not {array.dtype} {array.shape}."
+                )
+            if name.startswith("y") and len(np.atleast_1d(array)) != len(
+                parts.get("x" + name[1:], ())
+            ):
+                raise InputError(f"{path or self.data} does not have one label for each row.")
+        return parts
+
+    def split(self) -> Dataset:
+        """With a `test_fraction` of 0, the test rows are the training rows."""
+        if self.is_named:
+            if self.label or self.ignore or self.categorical or self.test:
+                raise InputError(
+                    f"{self.data} has its own labels and test rows; those options are for files."
+                )
+            return load(self.data)
+        check_number("The test fraction", self.test_fraction, high=0.9)
+        parts = self.read()
+        shape = parts["x"].shape[1:] if parts["x"].ndim == 3 else None
+        train, labels = self._chosen(parts["x"], parts.get("y"))
+        if self.test:
+            parts = {f"{name}_test": part for name, part in self.read(self.test).items()}
+        if "x_test" in parts:
+            test, test_labels = self._chosen(parts["x_test"], parts.get("y_test"))
+            test = as_table(test) if isinstance(train, pd.DataFrame) else test
+        elif self.test_fraction:
+            (train, labels), (test, test_labels) = hold_out(
+                train, labels, self.test_fraction, self.split_seed
+            )
+        else:
+            test, test_labels = train, labels
+        return Dataset(Path(self.data).stem, train, test, labels, test_labels, shape)
+
+    def _chosen(self, rows: Any, labels: Any) -> tuple[Any, Any]:
+        """The rows without the label and the ignored columns, and the labels."""
+        if not isinstance(rows, pd.DataFrame):
+            rows = rows.reshape(len(rows), -1)
+            if (
+                rows.min() >= 0
+                and rows.max() <= 1
+                and not (self.label or self.ignore or self.categorical)
+            ):
+                return rows, labels
+        table = as_table(rows)
+        if table.columns.has_duplicates:
+            raise InputError(
+                f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}."
+            )
+        for name in (*self.ignore, *self.categorical, *([self.label] if self.label else [])):
+            if name not in table:
+                raise unknown("column", name, table.columns)
+        table = table.drop(columns=[name for name in self.ignore if name != self.label])
+        if self.drop_missing and not (whole := table.notna().all(axis=1).to_numpy()).all():
+            if not whole.any():
+                raise InputError(
+                    f"Every row has a missing cell, most often in {table.isna().sum().idxmax()!r}."
+                )
+            warnings.warn(
+                f"{(~whole).sum():,} of {len(table):,} rows have a missing cell, and are left out.",
+                stacklevel=2,
+            )
+            table, labels = table[whole], None if labels is None else labels[whole]
+        check_complete(table)
+        table = table.astype(
+            {name: "category" for name in self.categorical if name in table and name != self.label}
+        )
+        return (
+            (table.drop(columns=self.label), table[self.label]) if self.label else (table, labels)
+        )
+
+
+def hold_out(rows: Any, labels: Any, fraction: float, seed: int) -> list[tuple[Any, Any]]:
+    """The rows and labels that are kept, then those held out. Each keeps the file's order."""
+    n_rows = len(rows)
+    n_held = max(1, round(fraction * n_rows))
+    if n_held >= n_rows:
+        raise InputError(f"{n_rows} row(s) are too few to hold some out. Pass --test-fraction 0.")
+    held = stream(seed, "split").permutation(n_rows) < n_held
+
+    def part(chosen: Array) -> tuple[Any, Any]:
+        return rows[chosen], None if labels is None else labels[chosen]
+
+    return [part(~held), part(held)]
