@@ -4,7 +4,6 @@
 """
 
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -19,21 +18,21 @@ from qbm.study import Study, Trial, difference, summarise
 
 CHIP = "virtual-qpu:topology=chimera,size=8,dead=8,embedding=adachi,gauges=layers,n_reads=400"
 DEVICE = "paper's chip (simulated)"
-NAMES = {"mnist-grey": "MNIST", "digits-grey": "scikit-learn's 8x8 digits"}
+NAMES = {"mnist-coarse": "MNIST", "digits-coarse": "scikit-learn's 8x8 digits"}
 
 
 @dataclass(frozen=True)
 class Settings:
     sampler: str = "neal:n_reads=400"
     seed: int = 0
-    data: str = "mnist-grey"
+    data: str = "mnist-coarse"
     n_trials: int = 10
-    n_tuned_trials: int = 2
+    n_tuned_trials: int = 3
     # Recalled, or unknown.
     device: str = f"{CHIP},vote=0.5,chain_strength=1,coupling_limit=1,track=false"
     cd: str = "cd:probabilities=true"
     n_rows: int = 6000
-    pretraining: tuple[int, ...] = (1, 5, 10, 20, 35, 50)
+    pretraining: tuple[int, ...] = (1, 10, 20, 50)
     backpropagation: tuple[int, ...] = (100, 200, 400, 800)
     batch_size: int = 6000
     learning_rate: float = 0.1
@@ -45,7 +44,7 @@ class Settings:
 
 PRESETS = {
     "quick": {
-        "data": "digits-grey", "n_trials": 2, "n_tuned_trials": 0, "n_rows": 750, "pretraining": (1, 20),
+        "data": "digits-coarse", "n_trials": 2, "n_tuned_trials": 0, "n_rows": 750, "pretraining": (1, 20),
         "backpropagation": (100, 200),
     },
     "paper": {"pretraining": tuple(range(1, 51)), "n_tuned_trials": 10},
@@ -62,7 +61,7 @@ def grid(s):
         "ridge",
     )
     shared = {name: getattr(s, name) for name in (*names, "backpropagation")}
-    cost, longest = 1.3e-6 * s.n_rows * max(s.backpropagation), s.pretraining[-1:]
+    cost, longest = 2e-6 * s.n_rows * max(s.backpropagation), s.pretraining[-1:]
     arms = [
         ("CD", s.cd, s.pretraining, {}),
         ("annealer", s.sampler, s.pretraining, {}),
@@ -94,17 +93,9 @@ def grid(s):
     )
 
 
-@cache
-def features(data):
-    images = qbm.data.load(data)
-    return replace(
-        images, train=qbm.data.coarse_grain(images.train), test=qbm.data.coarse_grain(images.test)
-    )
-
-
 def split(data, n_rows, trial):
     """Trials take consecutive, disjoint rows for as long as the data lasts."""
-    whole = features(data)
+    whole = qbm.data.load(data)
     rows = np.arange(trial * n_rows, (trial + 1) * n_rows) % len(whole.train)
     return (whole.train[rows], whole.train_labels[rows]), (whole.test, whole.test_labels)
 
@@ -117,7 +108,6 @@ def random_rbm(size, device):
     return device.limits(device.calibrate(problem, device.prepare(problem, rng), rng)).clip(problem)
 
 
-@cache
 def calibration(size, sampler):
     device, rng = qbm.samplers.resolve(sampler), np.random.default_rng(0)
     problem = random_rbm(size, device)
@@ -222,7 +212,7 @@ def report(settings, results):
     )
     left.set(title="Calibrating the simulated chip", ylim=0)
     left.legend(title="units per layer")
-    digits = np.insert(features(settings.data).train[:25], [0, 4, 28, 32], np.nan, axis=1)
+    digits = np.insert(qbm.data.load(settings.data).train[:25], [0, 4, 28, 32], np.nan, axis=1)
     plots.images(right, digits, (6, 6), f"{NAMES.get(settings.data, settings.data)}, 32 features")
     yield "calibration-and-digits", figure
     device = qbm.samplers.resolve(settings.device)

@@ -31,7 +31,7 @@ class Settings:
     n_costly_runs: int = 20  # where F is sampled or diagonalised
     n_steps: int = 500
     n_reports: int = 10
-    sizes: tuple[int, ...] = (3, 4, 5, 6, 7, 8, 9, 10, 11)
+    sizes: tuple[int, ...] = (3, 4, 5, 7, 9, 11)
     rates: tuple[float, ...] = (0.001, 0.002, 0.003, 0.005, 0.02)
     # Recalled, or unknown.
     learning_rate: float = 0.01

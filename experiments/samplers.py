@@ -24,8 +24,8 @@ class Settings:
     seed: int = 0
     n_seeds: int = 5
     rates: tuple[float, ...] = (0.01, 0.03, 0.09)
-    n_updates: int = 2000
-    seconds: float = 3.0  # three times that on MNIST
+    n_updates: int = 1000
+    seconds: float = 2.0  # three times that on MNIST
 
 
 PRESETS = {

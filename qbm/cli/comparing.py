@@ -126,18 +126,11 @@ def _timed(model: Any, data: Dataset) -> dict[str, Any]:
 
 
 def _as_units(data: Dataset, keep_numbers: bool = True) -> Dataset:
-    """A baseline loses nothing to binning: with `keep_numbers`, it gets numeric columns as they are."""
+    """The rows as the models see them."""
     if not isinstance(data.train, pd.DataFrame):
         return data
-    encoding = Encoding.learn(data.train)
-
-    def matrix(table: pd.DataFrame) -> Any:
-        return np.column_stack([
-            table[c.name].to_numpy(float) if keep_numbers and c.kind == "ordered" else c.encode(table[c.name])
-            for c, _ in encoding.used
-        ])  # fmt: skip
-
-    return replace(data, train=matrix(data.train), test=matrix(data.test), image_shape=None)
+    encode = Encoding.learn(data.train, keep_numbers).encode
+    return replace(data, train=encode(data.train), test=encode(data.test), image_shape=None)
 
 
 def _summary(table: pd.DataFrame, by: str, value: str) -> pd.DataFrame:

@@ -10,7 +10,6 @@ import pandas as pd
 
 from qbm.data.encoding import truth
 from qbm.support.errors import InputError
-from qbm.support.spreadsheets import unguarded
 
 _MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>"}
 _MISSING_NUMBER = {"?", "-", ".", "none", "\N{EN DASH}", "\N{EM DASH}"}
@@ -30,8 +29,8 @@ def tidy(cell: Any) -> Any:
     """Text without the differences that its author cannot see."""
     if not isinstance(cell, str):
         return "" if cell is None else cell
-    return unguarded(
-        unicodedata.normalize("NFC", re.sub("[\xa0\u202f]", " ", cell).strip(" \t\r\n\ufeff\u200b"))
+    return unicodedata.normalize(
+        "NFC", re.sub("[\xa0\u202f]", " ", cell).strip(" \t\r\n\ufeff\u200b")
     )
 
 

@@ -2,14 +2,16 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 from sklearn import datasets
 from sklearn.model_selection import train_test_split
 
-from qbm.data.mnist import read_mnist
+from qbm.data.mnist import coarse_grain, read_mnist
 from qbm.ising import Array
 from qbm.support.errors import check_choice
 from qbm.support.randomness import stream
@@ -75,15 +77,30 @@ def _mnist(name: str) -> Dataset:
     return Dataset(name, *images, train_labels, test_labels, (28, 28))
 
 
+@cache
+def _coarse_features(source: str) -> Dataset:
+    images = load(source)
+    return replace(
+        images, train=coarse_grain(images.train), test=coarse_grain(images.test), image_shape=None
+    )
+
+
+def _coarse(name: str) -> Dataset:
+    """Kept in memory, because a study asks for it hundreds of times."""
+    return replace(deepcopy(_coarse_features(name.replace("coarse", "grey"))), name=name)
+
+
 DATASETS: dict[str, Callable[[str], Dataset]] = {
     "digits": _digits,
     "digits-grey": _digits,
+    "digits-coarse": _coarse,
     "bars-and-stripes": _bars_and_stripes,
     "iris": _iris,
     "modes": _modes,
     "mnist": _mnist,
     "mnist-stochastic": _mnist,
     "mnist-grey": _mnist,
+    "mnist-coarse": _coarse,
 }
 
 

@@ -36,6 +36,7 @@ class Column:
     kind         units                                    `values`
     binary       one                                      those of 0 and of 1
     probability  one, equal to the value                  none
+    number       one, which a classifier scales to [0, 1] none
     category     one per level; none on for a new level   the levels
     ordered      unit k is on above `cuts[k]`             each bin's median
     identifier   none                                     none
@@ -63,12 +64,14 @@ class Column:
             return f"{self.width} units, one each for " + ", ".join(shown)
         if self.kind == "ordered":
             return f"{self.width} units, on above " + ", ".join(f"{cut:.6g}" for cut in self.cuts)
+        if self.kind == "number":
+            return "1 unit: the number, scaled to [0, 1] by the training range"
         return "1 unit: the value is its probability" if self.width else "left out: an identifier"
 
     def encode(self, cells: pd.Series) -> Array:
         """(rows, width), with NaN where a cell is missing."""
         codes, distinct = pd.factorize(cells)
-        units = np.full((len(distinct) + 1, self.width), np.nan, np.float32)  # code -1: missing
+        units = np.full((len(distinct) + 1, self.width), np.nan)  # code -1: missing
         for k, value in enumerate(distinct):
             encoded = self._encode_value(value)
             if encoded is None:
@@ -95,6 +98,8 @@ class Column:
                 (k for k, level in enumerate(self.values) if same_value(level, value)), None
             )
         number = _as_number(value, otherwise=np.nan)
+        if self.kind == "number":
+            return number if np.isfinite(number) else None
         if self.kind == "probability":
             return number if 0 <= number <= 1 else None
         return np.greater(number, self.cuts) if np.isfinite(number) else None
@@ -125,7 +130,7 @@ def same_value(level: Any, value: Any) -> bool:
     return bool(level == value)
 
 
-def _learn_column(name: str, cells: pd.Series, all_probabilities: bool) -> Column:
+def _learn_column(name: str, cells: pd.Series, numbers: str) -> Column:
     declared = isinstance(cells.dtype, pd.CategoricalDtype)
     cells = cells.astype(object).infer_objects() if declared or cells.dtype == object else cells
     numeric = pd.api.types.is_numeric_dtype(cells)
@@ -137,8 +142,10 @@ def _learn_column(name: str, cells: pd.Series, all_probabilities: bool) -> Colum
         return Column(name, "binary", pair, [])
     if not declared and _is_identifier(name, levels, len(cells), numeric):
         return Column(name, "identifier", [], [])
+    if numeric and not declared and numbers != "ordered":
+        return Column(name, numbers, [], [])
     if numeric and not declared and len(levels) > 1:
-        return Column(name, "probability", [], []) if all_probabilities else _binned(name, cells)
+        return _binned(name, cells)
     if len(levels) > MAX_LEVELS:
         raise InputError(
             f"Column {name!r} has {len(levels):,} different values, such as {levels[0]!r}, and a"
@@ -208,7 +215,8 @@ class Encoding:
     columns: list[Column]
 
     @classmethod
-    def learn(cls, table: pd.DataFrame) -> "Encoding":
+    def learn(cls, table: pd.DataFrame, keep_numbers: bool = False) -> "Encoding":
+        """A generative model needs binary units, and bins numbers. A classifier keeps them."""
         table = _with_text_names(table)
         if table.empty:
             raise InputError(f"The table has {len(table)} rows and {table.shape[1]} columns.")
@@ -218,7 +226,10 @@ class Encoding:
             pd.api.types.is_numeric_dtype(cells) and cells.min() >= 0 and cells.max() <= 1
             for _, cells in table.items()
         )
-        encoding = cls([_learn_column(str(name), cells, grey) for name, cells in table.items()])
+        numbers = (
+            "probability" if grey and not keep_numbers else "number" if keep_numbers else "ordered"
+        )
+        encoding = cls([_learn_column(str(name), cells, numbers) for name, cells in table.items()])
         if not encoding.used:
             raise InputError("Every column looks like an identifier, so there is nothing to learn.")
         return encoding
@@ -254,8 +265,8 @@ class Encoding:
                 )
         if not allow_missing:
             check_complete(table[[column.name for column, _ in used]])
-        grey = allow_missing or any(column.kind == "probability" for column, _ in used)
-        units = np.empty((len(table), self.width), np.float32 if grey else np.uint8)
+        grey = allow_missing or any(column.kind in ("probability", "number") for column, _ in used)
+        units = np.empty((len(table), self.width), float if grey else np.uint8)
         for column, place in used:
             units[:, place] = column.encode(table[column.name])
         return units

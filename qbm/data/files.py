@@ -17,7 +17,7 @@ from qbm.data.sheets import Line, to_table
 from qbm.ising import Array
 from qbm.support.errors import InputError, check_choice, unknown
 from qbm.support.files import PathLike, replacing
-from qbm.support.spreadsheets import write_csv, write_xlsx
+from qbm.support.spreadsheets import unguarded, write_csv, write_xlsx
 
 # Unpacked sizes. Text takes about ten times its size while it is parsed.
 MAX_TEXT_BYTES = 2**30
@@ -104,10 +104,10 @@ def _lines(text: str, separator: str) -> Iterator[Line]:
     reader = csv.reader(
         io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=True
     )
-    start = 1
+    start, guarded = 1, "'" in text
     try:
         for cells in reader:
-            yield Line(start, cells)
+            yield Line(start, list(map(unguarded, cells)) if guarded else cells)
             start = reader.line_num + 1
     except csv.Error as error:
         raise InputError(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array
 
@@ -307,7 +307,9 @@ class Estimator(BaseEstimator):
     def _matrix(self, X: Any, reset: bool, allow_missing: bool = False) -> Any:
         """A dense or CSR matrix. A DataFrame's columns are encoded, and later matched by name."""
         if reset:
-            self.encoding_ = Encoding.learn(X) if isinstance(X, pd.DataFrame) else None
+            self.encoding_ = (
+                Encoding.learn(X, is_classifier(self)) if isinstance(X, pd.DataFrame) else None
+            )
         elif not hasattr(self, "encoding_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted: call fit first.")
         if self.encoding_ is None or not isinstance(X, pd.DataFrame):

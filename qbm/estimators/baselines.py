@@ -31,8 +31,13 @@ def sigmoid_network(
     random_state: int = 0, cv: Any = None, hidden: tuple[tuple[int, ...], ...] = ((64,), (32, 32))
 ) -> GridSearchCV:
     """A multilayer network of sigmoid units, chosen among the shapes `hidden`."""
+    # Sigmoid networks begin on a plateau, where the usual patience of 10 epochs gives up.
     network = MLPClassifier(
-        activation="logistic", learning_rate_init=0.01, max_iter=2000, random_state=random_state
+        activation="logistic",
+        learning_rate_init=0.01,
+        max_iter=2000,
+        n_iter_no_change=60,
+        random_state=random_state,
     )
     grid = {"hidden_layer_sizes": list(hidden), "alpha": [1e-4, 1e-2, 1e-1]}
     return _tuned(network, grid, random_state, cv)

@@ -1,7 +1,7 @@
 """A Boltzmann machine on any graph."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -40,7 +40,7 @@ class BoltzmannMachine(GenerativeEstimator):
     visible: Sequence[Hashable] | None = None
     gamma: float = 0.0
     data_phase: str = "auto"
-    sampler: SamplerLike = None
+    sampler: SamplerLike = field(default=None, kw_only=True)
 
     def _nodes(self, n_visible: int) -> list[Hashable]:
         if self.graph is None and self.visible is None:

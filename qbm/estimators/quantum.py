@@ -1,7 +1,7 @@
 """The quantum Boltzmann machine of Amin et al."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import dimod
@@ -38,7 +38,7 @@ class QBM(GenerativeEstimator):
     objective: str = "bound"
     learn_gamma: bool = False
     lateral: bool = False
-    sampler: SamplerLike = None
+    sampler: SamplerLike = field(default=None, kw_only=True)
 
     def _graph(self, n_visible: int) -> Graph:
         check_count("n_hidden", self.n_hidden, low=0)

@@ -12,6 +12,7 @@ from qbm.ising.bqm import from_bqm
 from qbm.samplers import DimodSampler, Exact, ParallelTempering, Sampler, SamplerLike, resolve
 from qbm.samplers.calibration import CalibratedSampler
 from qbm.samplers.exact import exact_cost
+from qbm.samplers.kernels.chains import sweep_work
 from qbm.samplers.temperature import local_beta_ratio
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, check_choice, check_count
@@ -19,6 +20,8 @@ from qbm.support.randomness import RandomState, as_seed, stream
 
 PROBLEMS = ("modes", "glass")
 _LARGEST_RATIO = 12.0
+_N_RESAMPLES = 60
+_NEGLIGIBLE = 0.01  # a moment error far below the noise of any training step
 _AFFORDABLE = 2.0**26  # in the nanoseconds of `exact_cost`
 
 
@@ -95,7 +98,7 @@ def _built_in(name: str) -> Problem:
     if name == "glass":
         return Problem.single(graph, rng.normal(0, 0.3, 18), rng.normal(0, 0.3, 80))
     left, right = rng.choice([-1, 1], (2, 10)), rng.choice([-1, 1], (2, 8))  # two stored patterns
-    return Problem.single(graph, rng.normal(0, 0.08, 18), -0.15 * (left.T @ right).ravel())
+    return Problem.single(graph, rng.normal(0, 0.08, 18), -0.13 * (left.T @ right).ravel())
 
 
 def _reads(
@@ -145,13 +148,13 @@ class _Reference:
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self.problem, self.rng, self.exact = problem, rng, exact_cost(problem) <= _AFFORDABLE
         self.name = "exact" if self.exact else "parallel tempering"
-        self.n_reads = 20_000 if self.exact else 512
+        self.n_reads = 20_000 if self.exact else int(np.clip(1e7 // sweep_work(problem), 128, 2048))
 
     def at(self, ratio: float) -> Problem:
         return replace(self.problem, beta=ratio * self.problem.beta)
 
     def draw(self, ratio: float) -> Samples:
-        sampler = Exact() if self.exact else ParallelTempering(burn_in=1000, max_rungs=32)
+        sampler = Exact() if self.exact else ParallelTempering(max_rungs=32)
         return sampler.with_reads(self.n_reads).draw(self.at(ratio), self.rng)
 
     def moments(self, ratio: float) -> Array:
@@ -198,6 +201,12 @@ def _judge(
     variance = max(np.mean(1 - expected**2), 1 / n_reads)
     error, noise = np.sqrt(np.mean((observed - expected) ** 2)), np.sqrt(variance * per_read)
 
+    # Moments err together, so how far chance can carry their error is found by resampling.
+    resampled = rng.multinomial(round(1 / per_read), reads.weights[0], (_N_RESAMPLES, 1))
+    centre = _statistics(reads)
+    squares = [np.mean((_statistics(replace(reads, counts=c)) - centre) ** 2) for c in resampled]
+    tolerated = np.sqrt(np.mean(squares) + 6 * np.std(squares) + _NEGLIGIBLE**2)
+
     basins, sizes = np.unique(np.array(_basins(problem, reads.spins), object), return_counts=True)
     due = (sizes >= 5) & (sizes / reference.n_reads * n_reads >= 10)
     visited = set(_basins(problem, samples.spins))
@@ -210,7 +219,7 @@ def _judge(
         "its reads ignore the energy": local.value <= 3 * local.stderr,
         f"it misses modes that hold {1 - coverage:.0%} of the probability": coverage < 0.98,
         "its mean energy fits no temperature": not 0 < ratio < np.inf,
-        f"its moment error is {error / noise:.1f} times the sampling noise": error > 3 * noise,
+        f"its moment error is {error / noise:.1f} times the sampling noise": error > tolerated,
         "its local and global temperatures differ": gap > allowed,
     }
     fault = next((text for text, present in faults.items() if present), None)

@@ -33,7 +33,7 @@ class ParallelTempering(Sampler):
     persistent = True
     n_reads: int = 32
     n_sweeps: int | None = None
-    burn_in: int = 320
+    burn_in: int = 1280
     n_rungs: int | None = None
     max_rungs: int = 20
     n_threads: int | None = None

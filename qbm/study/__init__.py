@@ -1,7 +1,7 @@
 """Run a grid of trials, keep each result, and draw the figures."""
 
 from qbm.study.results import Results, load
-from qbm.study.study import Study
+from qbm.study.runner import Study
 from qbm.study.summary import difference, interval, summarise
 from qbm.study.trials import Output, Trial
 

@@ -1,6 +1,8 @@
 """Fine-tuning a stack of RBMs as a feed-forward classifier. One update is one pass over the data."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy.special import softmax
@@ -23,6 +25,7 @@ from qbm.training.optimisers import adam, momentum
 from qbm.training.stages import check_finite
 
 _BATCH_SIZE = 100
+_FETCHED_AT_ONCE = 20
 
 
 @dataclass(frozen=True)
@@ -51,33 +54,59 @@ class BackpropagationStage:
         return state_of([*layers, (weights, np.full((1, weights.shape[1]), -0.5))])
 
     def update(self, state: State, step: int) -> State:
-        batches = Batches(self.rows.n_rows, _BATCH_SIZE, self.seed, "backpropagation")
-        values, averages = state_of(layers_of(state)), unnest("optimiser", state)
-        for count in range(step * batches.per_pass, (step + 1) * batches.per_pass):
-            gradients = self.gradients(layers_of(values), batches.indices(count))
-            for name, gradient in state_of(gradients).items():
-                if self.classic:
-                    kept = momentum(step) * averages.get(name, 0.0)
-                    averages[name] = kept - self.learning_rate * gradient
-                    values[name] = values[name] + averages[name]
-                else:
-                    rate = self.learning_rate * (1 - step / self.n_updates)
-                    decay = self.weight_decay * name.startswith("weights")
-                    values[name], after = adam(
-                        name, values[name], gradient, rate, count, averages, decay=decay
-                    )
-                    averages |= after
-        check_finite(values.values(), step)
-        return values | nest("optimiser", averages)
+        """All parameters are views of one single-precision vector: small steps are mostly overhead."""
+        named = state_of(layers_of(state))
+        values = np.concatenate([array.ravel() for array in named.values()], dtype=np.float32)
+        parts = np.split(values, np.cumsum([array.size for array in named.values()])[:-1])
+        views = {
+            name: part.reshape(named[name].shape) for name, part in zip(named, parts, strict=True)
+        }
+        decay = np.concatenate(
+            [
+                np.full(a.size, self.weight_decay * name.startswith("weights"))
+                for name, a in named.items()
+            ]
+        )
+        layers, averages = layers_of(views), unnest("optimiser", state)
+        speed = averages.get("speed", np.zeros_like(values))
+        for count, inputs, targets in self._batches(step):
+            by_weights, by_biases = zip(*self.gradients(layers, inputs, targets), strict=True)
+            gradient = np.concatenate(by_weights + by_biases, axis=None)
+            if self.classic:
+                speed = averages["speed"] = momentum(step) * speed - self.learning_rate * gradient
+                values += speed
+            else:
+                rate = self.learning_rate * (1 - step / self.n_updates)
+                values[:], averages = adam(
+                    "adam", values.astype(float), gradient + decay * values, rate, count, averages
+                )
+        check_finite([values], step)
+        return {name: view.astype(float) for name, view in views.items()} | nest(
+            "optimiser", averages
+        )
 
-    def gradients(self, layers: Layers, indices: Array) -> Layers:
-        activations, targets = forward(layers, self.rows.take(indices)), self.one_hot[indices]
+    def _batches(self, step: int) -> Iterator[tuple[int, Array, Array]]:
+        """The number, inputs and targets of each batch of this pass. Many are fetched at once."""
+        batches = Batches(self.rows.n_rows, _BATCH_SIZE, self.seed, "backpropagation")
+        counts = range(step * batches.per_pass, (step + 1) * batches.per_pass)
+        for first in range(0, len(counts), _FETCHED_AT_ONCE):
+            indices = [batches.indices(count) for count in counts[first : first + _FETCHED_AT_ONCE]]
+            together, bounds = np.concatenate(indices), accumulate(map(len, indices), initial=0)
+            inputs, targets = (
+                part.astype(np.float32)
+                for part in (self.rows.take(together), self.one_hot[together])
+            )
+            for count, (start, stop) in zip(counts[first:], pairwise(bounds), strict=False):
+                yield count, inputs[start:stop], targets[start:stop]
+
+    def gradients(self, layers: Layers, inputs: Array, targets: Array) -> Layers:
+        activations = forward(layers, inputs)
         if self.classic:
             outputs = sigmoid(activations[-1])
             slope = (outputs - targets) * outputs * (1 - outputs)
         else:
             slope = softmax(activations[-1], axis=1) - targets
-        return backward(layers, activations, slope / len(indices))
+        return backward(layers, activations, slope / len(inputs))
 
     def diagnostics(self, state: State) -> dict[str, float]:
         return {}

@@ -1,0 +1,223 @@
+import io
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import qbm
+from qbm.support.spreadsheets import write_xlsx
+
+QUICK = ["--sampler", "sa", "--updates", 30, "--seed", 0]
+
+
+@pytest.fixture
+def survey(tmp_path, rng):
+    smoker = rng.integers(2, size=200)
+    table = pd.DataFrame(
+        {
+            "id": [f"{k:04d}" for k in range(200)],
+            "smoker": np.where(smoker, "yes", "no"),
+            "dose": (10 + 20 * smoker + rng.normal(0, 2, 200)).round(1),
+            "ward": np.where(smoker, "=east", rng.choice(["süd", "west"], 200)),
+        }
+    )
+    table.to_csv(tmp_path / "survey.csv", index=False, sep=";", decimal=",")
+    return table
+
+
+def printed(result):
+    return pd.read_csv(io.StringIO(result.stdout), dtype={"id": str})
+
+
+def test_a_spreadsheet_is_sampled_and_imputed_in_its_own_values(cli, survey):
+    trained = cli("train", "survey.csv", *QUICK, "--updates", 300, "--out", "run")
+    assert "id: left out" in trained.stderr and "no is 0, yes is 1" in trained.stderr
+    drawn = printed(cli("sample", "run", "--n", 200))
+    assert set(drawn["ward"]) == {"'=east", "süd", "west"}
+    assert ((drawn["smoker"] == "yes") == (drawn["ward"] == "'=east")).mean() > 0.9
+    holes = survey.assign(smoker=survey["smoker"].mask(survey.index < 50))[
+        ["ward", "id", "dose", "smoker"]
+    ]
+    holes.to_csv("holes.csv", index=False)
+    assert "Row 2, column 'smoker' is missing" in cli("train", "holes.csv", status=2).stderr
+    assert "50 of 200 rows" in cli("train", "holes.csv", *QUICK, "--drop-missing").stderr
+    filled = printed(cli("impute", "run", "holes.csv"))
+    assert filled.drop(columns="ward").equals(survey[["id", "dose", "smoker"]])
+    assert (
+        json.loads(cli("evaluate", "run", "holes.csv", "--drop-missing", "--json").stdout)["rows"]
+        == 150
+    )
+    assert "exists" in cli("impute", "run", "holes.csv", "--out", "holes.csv", status=2).stderr
+
+
+def test_a_classifier_matches_columns_by_name(cli, survey):
+    result = cli(
+        "train",
+        "survey.csv",
+        "--label",
+        "smoker",
+        *QUICK,
+        "--validation",
+        0.2,
+        "--out",
+        "run",
+        "--json",
+    )
+    assert json.loads(result.stdout)["accuracy"] == 1 and json.loads(result.stdout)["rows"] == 40
+    write_xlsx("new.xlsx", survey[["ward", "dose", "id"]])
+    predicted = printed(cli("predict", "run", "new.xlsx"))
+    assert predicted["predicted smoker"].equals(survey["smoker"]) and predicted["id"].equals(
+        survey["id"]
+    )
+    assert json.loads(cli("evaluate", "run", "survey.csv", "--json").stdout)["accuracy"] == 1
+    assert "generative" in cli("sample", "run", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--model", "dbm", "--hidden", "3,2", "--sampler", "pt"],
+        ["--model", "qbm", "--hidden", 2, "--set", "gamma=0.5"],
+        ["--model", "bm", "--graph", "chimera:1"],
+        ["--model", "dbn-classifier", "--hidden", 3, "--set", "n_epochs=3"],
+        ["--sampler", "openjij:SASampler:n_reads=8"],
+    ],
+)
+def test_every_model_trains_from_arrays(options, cli, tmp_path):
+    rows = qbm.data.bars_and_stripes(2)
+    np.savez(
+        "d.npz",
+        X_train=rows.reshape(-1, 2, 2),
+        y_train=rows[:, 0],
+        X_test=rows[:4],
+        y_test=rows[:4, 0],
+    )
+    trained = json.loads(
+        cli("train", "d.npz", "--updates", 4, *options, "--out", "run", "--json").stdout
+    )
+    again = json.loads(cli("evaluate", "run", "d.npz", "--json").stdout)
+    name = "accuracy" if "accuracy" in trained else "log_likelihood"
+    assert (
+        again[name] == trained[name]
+        and again["rows"] == 4
+        and (tmp_path / "run/training.png").exists()
+    )
+
+
+def test_compare(cli, tmp_path):
+    options = [
+        "--samplers",
+        "sa:n_reads=32,n_sweeps=9,cd",
+        "--hidden",
+        6,
+        "--updates",
+        60,
+        "--seeds",
+        2,
+        "--jobs",
+        1,
+    ]
+    summary = json.loads(cli("compare", "digits", *options, "--json").stdout)["summary"]
+    assert [row["sampler"] for row in summary] == [
+        "sa:n_reads=32,n_sweeps=9",
+        "cd",
+        "independent units",
+    ]
+    assert all(row["log_likelihood"] > -23 and row["sd"] > 0 for row in summary[:2])
+    assert (tmp_path / "runs/compare-digits/compare.png").exists()
+
+
+def test_compare_classifiers(cli, survey):
+    options = [
+        "--label",
+        "smoker",
+        "--updates",
+        40,
+        "--seeds",
+        1,
+        "--jobs",
+        1,
+        "--test-fraction",
+        0.6,
+        "--json",
+    ]
+    summary = json.loads(cli("compare", "survey.csv", "--classify", *options).stdout)["summary"]
+    assert len(summary) == 5 and all(row["accuracy"] > 0.95 for row in summary)
+
+
+def test_audit(cli, tmp_path):
+    assert json.loads(cli("audit", "sa", "--json", "--out", "a").stdout)["passed"]
+    assert "local minima" in cli("audit", "dwave.samplers:SteepestDescentSampler").stdout
+    assert (tmp_path / "a/audit.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["train", "digit"], "Did you mean 'digits'"),
+        (["train", "none.csv"], "no file"),
+        (["train", "digits", "--sampler", "sa:num_sweep=5"], "Did you mean 'n_sweeps'"),
+        (["train", "digits", "--set", "n_hiden=5"], "Did you mean 'n_hidden'"),
+        (["train", "digits", "--hidden", 64, "--sampler", "exact"], "too large"),
+        (["train", "iris"], "must lie in [0, 1]"),
+        (["train", "survey.csv", "--label", "smokr"], "Did you mean 'smoker'"),
+        (["train", "digits", "--out", "."], "nothing is overwritten"),
+        (["train", "--resume", "."], "no run.json"),
+        (["train", "--resume", ".", "--seed", 1], "leave out seed"),
+        (["compare", "digits", "--samplers", "sa,dwave"], "paid"),
+        (["evaluate", "survey.csv", "digits"], "not a qbm model"),
+    ],
+)
+def test_bad_input_is_one_message_and_status_2(arguments, cause, cli, survey, tmp_path):
+    assert cause in cli(*arguments, status=2).stderr
+    assert [path.name for path in tmp_path.glob("[!.]*")] == ["survey.csv"]
+
+
+def test_killed_runs_resume_to_the_same_weights(cli, tmp_path):
+    train = [
+        "train",
+        "bars-and-stripes",
+        "--sampler",
+        "gibbs",
+        "--hidden",
+        "6",
+        "--updates",
+        "1500",
+        "--seed",
+        "3",
+    ]
+    cli(*train, "--out", "unbroken")
+    for number, arguments in (
+        (signal.SIGKILL, [*train, "--out", "run"]),
+        (signal.SIGTERM, ["train", "--resume", "run"]),
+    ):
+        checkpoint = tmp_path / "run/checkpoint.qbm"
+        before = checkpoint.exists() and checkpoint.stat().st_mtime_ns
+        process = subprocess.Popen(
+            [sys.executable, "-m", "qbm", *arguments], stderr=subprocess.PIPE, text=True
+        )
+        while (
+            process.poll() is None
+            and (checkpoint.exists() and checkpoint.stat().st_mtime_ns) == before
+        ):
+            time.sleep(0.005)
+        time.sleep(0.3)
+        process.send_signal(number)
+        message = process.communicate()[1]
+    assert (
+        process.returncode == 1
+        and "qbm train --resume run" in message
+        and "Traceback" not in message
+    )
+    cli("train", "--resume", "run")
+    assert np.array_equal(qbm.load("run").components_, qbm.load("unbroken").components_)
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, qbm.cli.main; print({'numpy', 'numba', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

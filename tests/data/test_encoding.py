@@ -1,0 +1,60 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import qbm
+from qbm.data.encoding import N_BINS, Encoding
+
+KINDS = [
+    st.booleans(),
+    st.sampled_from([-1, 1]),
+    st.sampled_from(["yes", "no"]),
+    st.sampled_from(["é", "=b", "c d"]),
+]
+NUMBERS = st.lists(st.floats(-1e300, 1e300), min_size=2, max_size=19).filter(lambda v: min(v) < 0)
+
+
+@given(st.data())
+def test_discrete_columns_come_back_whole_in_any_column_order(data):
+    table = pd.DataFrame(
+        {f"c{k}": data.draw(st.lists(kind, min_size=6, max_size=6)) for k, kind in enumerate(KINDS)}
+    )
+    encoding = Encoding.from_settings(json.loads(json.dumps(Encoding.learn(table).to_settings())))
+    units = encoding.encode(table[table.columns[::-1]].assign(extra=1))
+    assert encoding.decode(units).to_dict("list") == table.to_dict("list")
+
+
+@given(NUMBERS)
+def test_numbers_keep_their_order_and_their_bin(values):
+    table = pd.DataFrame({"x": sorted(values)})
+    encoding = Encoding.learn(table)
+    units = encoding.encode(table)
+    assert units.shape[1] < N_BINS and (np.diff(units.sum(axis=1, dtype=int)) >= 0).all()
+    assert np.array_equal(encoding.encode(encoding.decode(units)), units)
+
+
+def test_identifiers_become_no_units(rng):
+    rows = np.sort(rng.permutation(2000)[:1000])
+    table = pd.DataFrame({"row": rows, "name": [f"p{k}" for k in rows], "PatientID": rows * 7919})
+    table["income"] = rng.permutation(10**6)[:1000]
+    assert [column.name for column, _ in Encoding.learn(table).used] == ["income"]
+    with pytest.raises(qbm.InputError, match="'name' has 500 different values"):
+        Encoding.learn(table.assign(name=[f"p{k // 2}" for k in range(1000)]))
+
+
+def test_new_rows_cannot_change_the_rule():
+    encoding = Encoding.learn(
+        pd.DataFrame({"x": [1.0, 2.0, 3.0], "kind": list("abc"), "on": [0, 1, 1]})
+    )
+    with pytest.warns(UserWarning, match="'z'"):
+        assert encoding.encode(
+            pd.DataFrame({"x": [99.0], "kind": ["z"], "on": ["Yes"]})
+        ).tolist() == [[1, 1, 0, 0, 0, 1]]
+    with pytest.raises(qbm.InputError, match="Row 0, column 'on'"):
+        encoding.encode(pd.DataFrame({"x": [1.0], "kind": ["a"], "on": [2]}))
+    with pytest.raises(qbm.InputError, match="lacks a column"):
+        encoding.encode(pd.DataFrame({"x": [1.0], "kind": ["a"]}))

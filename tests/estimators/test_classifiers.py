@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import qbm
+
+IRIS = qbm.data.load("iris")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        qbm.RBMClassifier(16, sampler="sa", n_updates=600),
+        qbm.RBMClassifier(16, "discriminative", n_updates=600),
+        qbm.DBNClassifier(sampler="sa", n_updates=100, n_epochs=500),
+    ],
+)
+def test_raw_iris_with_text_labels(model):
+    model.set_params(random_state=0).fit(IRIS.train, IRIS.train_labels)
+    assert model.score(IRIS.test, IRIS.test_labels) >= 0.9
+    assert model.predict_proba(IRIS.test).sum(axis=1) == pytest.approx(1)
+
+
+def test_the_generative_objective_classifies_digits():
+    digits = qbm.data.load("digits")
+    model = qbm.RBMClassifier(32, "generative", sampler="gibbs", n_updates=500, random_state=0)
+    assert (
+        model.fit(digits.train, digits.train_labels).score(digits.test, digits.test_labels) > 0.78
+    )
+
+
+def test_grid_search_over_a_pipeline_prefers_the_trained_model():
+    pipeline = make_pipeline(
+        StandardScaler(), qbm.RBMClassifier(8, "discriminative", random_state=0)
+    )
+    search = GridSearchCV(pipeline, {"rbmclassifier__n_updates": [0, 200]}, cv=2).fit(
+        IRIS.train, IRIS.train_labels
+    )
+    assert search.best_params_ == {"rbmclassifier__n_updates": 200}
+
+
+@pytest.mark.parametrize(
+    ("name", "learns_xor"), [("linear SVM", False), ("RBF SVM", True), ("sigmoid network", True)]
+)
+def test_baselines(name, learns_xor, rng):
+    points = rng.normal(0, 0.1, (240, 2)) + rng.integers(2, size=(240, 2))
+    labels = np.not_equal(*(points > 0.5).T)
+    model = qbm.baselines.BASELINES[name](0).fit(points[:120], labels[:120])
+    assert (model.score(points[120:], labels[120:]) > 0.95) == learns_xor

@@ -1,0 +1,124 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from distributed import LocalCluster
+from scipy import stats
+
+from qbm import study
+from tests.study import script
+
+
+def in_process(folder, *options):
+    script.STUDY.main(["--out", str(folder), "--jobs", "1", *options])
+
+
+def as_command(folder, *options, trouble=""):
+    command = [sys.executable, script.__file__, "--out", folder, *options]
+    return subprocess.run(
+        command, env=os.environ | {"TROUBLE": trouble}, capture_output=True, text=True
+    )
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    in_process(folder := tmp_path_factory.mktemp("unbroken"))
+    return (folder / "fit.csv").read_text()
+
+
+def test_a_killed_study_resumes_to_the_same_values(unbroken, tmp_path, capsys):
+    assert as_command(tmp_path, "--jobs", "1", trouble="kill").returncode == -9
+    assert len(study.load(tmp_path).trials) == 3
+    in_process(tmp_path)
+    assert "Ran 3 of 6" in capsys.readouterr().err
+    assert (tmp_path / "fit.csv").read_text() == unbroken and "'=1+1" in unbroken
+
+
+def test_a_dying_worker_loses_no_other_trial(tmp_path):
+    result = as_command(tmp_path, "--jobs", "2", trouble="kill")
+    assert result.returncode == 1 and "seed=3" in result.stderr
+    assert study.load(tmp_path)["fit"]["seed"].tolist() == [0, 1, 2, 4, 5]
+
+
+def test_a_failed_trial_is_reported_and_draws_no_figure(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TROUBLE", "raise")
+    with pytest.raises(SystemExit, match="1"):
+        in_process(tmp_path)
+    assert "failed on purpose" in capsys.readouterr().err
+    assert len(study.load(tmp_path).trials) == 5 and not (tmp_path / "scores.png").exists()
+
+
+def test_a_cluster_that_shares_no_folder_gives_the_same_values(unbroken, tmp_path, monkeypatch):
+    for name in ("workers", "client"):
+        (tmp_path / name).mkdir()
+    monkeypatch.chdir(tmp_path / "workers")
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        monkeypatch.chdir(tmp_path / "client")
+        result = as_command("out", "--scheduler", cluster.scheduler_address)
+        assert cluster.scheduler.n_tasks == 6, result.stderr
+    assert (tmp_path / "client/out/fit.csv").read_text() == unbroken
+    assert not list((tmp_path / "workers").rglob("*.qbm"))
+
+
+def test_a_folder_is_extended_and_redrawn_but_never_overwritten(tmp_path, monkeypatch, capsys):
+    in_process(tmp_path, "--n-seeds", "2")
+    in_process(tmp_path, "--set", "sizes=2,3", "--n-seeds", "4")
+    assert "Ran 6 of 8" in capsys.readouterr().err
+    with pytest.raises(SystemExit, match="2"):
+        in_process(tmp_path, "--sampler", "cd")
+    (tmp_path / "scores.pdf").unlink()
+    monkeypatch.setenv("TROUBLE", "raise")
+    in_process(tmp_path, "--redraw")
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    assert (
+        (tmp_path / "scores.pdf").exists()
+        and manifest["seeds"] == [0, 1, 2, 3]
+        and "numba" in manifest["versions"]
+    )
+
+
+def test_a_key_follows_the_code_that_a_trial_uses(monkeypatch):
+    def helper():
+        return 1
+
+    before = study.Trial(script.fit, seed=0).key
+    assert study.Trial(script.fit, 9.0, seed=0).key == before != study.Trial(script.fit, seed=1).key
+    monkeypatch.setattr(script, "report", None)
+    assert study.Trial(script.fit, seed=0).key == before
+    helper.__module__ = script.__name__
+    monkeypatch.setattr(script, "signal", helper)
+    assert study.Trial(script.fit, seed=0).key != before
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--set", "n_seed=2"], "Did you mean 'n_seeds'"),
+        (["--n-seeds", "many"], "whole number"),
+        (["--sampler", "nael"], "Did you mean 'neal'"),
+        (["--sampler", "dwave"], "up to 180 seconds of paid QPU"),
+    ],
+)
+def test_bad_options_are_refused_before_any_trial(options, cause, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        in_process(tmp_path / "out", *options)
+    assert cause in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_a_dry_run_runs_nothing(tmp_path, capsys):
+    in_process(tmp_path / "out", "--dry-run", "--json")
+    assert json.loads(capsys.readouterr().out)["to_run"] == 6 and not (tmp_path / "out").exists()
+
+
+def test_intervals_are_welchs(rng):
+    first, second = rng.normal(2, 1, 30), rng.normal(0, 2, 50)
+    found, expected = (
+        study.difference(first, second),
+        stats.ttest_ind(first, second, equal_var=False),
+    )
+    assert (found["low"], found["high"]) == pytest.approx(tuple(expected.confidence_interval()))
+    assert found["verdict"] == "holds" and study.difference(second, first)["verdict"] == "reversed"

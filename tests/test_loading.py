@@ -1,0 +1,117 @@
+"""The model file. The fixtures were written in format 1, and must never be written again."""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import qbm
+
+FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
+PATTERNS = qbm.data.bars_and_stripes(2)
+TABLE = pd.DataFrame(
+    {"größe": [1.5, 2, 7, 3, 4, 9], "kind": list("abcabc"), "ok": [True, False] * 3}
+)
+
+
+@pytest.mark.parametrize("rows", [PATTERNS, TABLE])
+@pytest.mark.parametrize(
+    "model",
+    [
+        qbm.RBM(3, sampler=qbm.samplers.Gibbs(n_reads=9)),
+        qbm.DBM((3, 2), n_pretrain_updates=2),
+        qbm.QBM(1, 0.5),
+        qbm.BoltzmannMachine(),
+        qbm.RBMClassifier(3),
+        qbm.DBNClassifier((3, 2), 2),
+    ],
+)
+def test_every_model_comes_back_whole(model, rows, tmp_path):
+    labels = list("xyxyxy")
+    model.set_params(n_updates=3, random_state=4).fit(rows, labels).save(tmp_path / "m.qbm")
+    loaded = qbm.load(tmp_path / "m.qbm")
+    assert loaded.get_params() == model.get_params()
+    assert loaded.history_.equals(model.history_)
+    ask = "predict_proba" if hasattr(model, "classes_") else "score_samples"
+    assert np.array_equal(getattr(loaded, ask)(rows), getattr(model, ask)(rows))
+
+
+@given(
+    st.lists(
+        st.text() | st.integers(-(2**62), 2**62) | st.tuples(st.integers(), st.text()),
+        min_size=4,
+        max_size=6,
+        unique=True,
+    )
+)
+def test_any_node_labels_survive(tmp_path_factory, nodes):
+    path = tmp_path_factory.mktemp("labels") / "m.qbm"
+    model = qbm.BoltzmannMachine(nx.path_graph(nodes), nodes[:4], sampler="exact", n_updates=1).fit(
+        PATTERNS
+    )
+    model.save(path)
+    assert qbm.load(path).to_bqm() == model.to_bqm()
+
+
+@given(st.data())
+def test_damage_is_refused_or_harmless(tmp_path_factory, data):
+    whole, path = (FIXTURES / "model.qbm").read_bytes(), tmp_path_factory.mktemp("damage") / "m.qbm"
+    at = data.draw(st.integers(0, len(whole) - 1))
+    path.write_bytes(
+        whole[:at] + data.draw(st.sampled_from([b"", bytes([whole[at] ^ 255]) + whole[at + 1 :]]))
+    )
+    try:
+        loaded = qbm.load(path)
+    except qbm.InputError as error:
+        assert str(path) in str(error)
+    else:
+        assert np.array_equal(loaded.components_, qbm.load(FIXTURES / "model.qbm").components_)
+
+
+def rewritten(path, header=lambda h: h, **arrays):
+    with zipfile.ZipFile(FIXTURES / "model.qbm") as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            with new.open(name, "w") as member:
+                if name == "header.json":
+                    member.write(json.dumps(header(json.loads(old.read(name)))).encode())
+                elif Path(name).stem in arrays:
+                    np.save(member, arrays[Path(name).stem])
+                else:
+                    member.write(old.read(name))
+    return path
+
+
+def test_a_file_runs_no_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    with pytest.raises(qbm.InputError, match="damaged"):
+        qbm.load(rewritten(tmp_path / "m.qbm", fields=np.array([Trap()])))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_unfit_arrays_and_later_formats_are_refused(tmp_path):
+    with pytest.raises(qbm.InputError, match="do not fit"):
+        qbm.load(rewritten(tmp_path / "a.qbm", couplings=np.zeros(3)))
+    with pytest.raises(qbm.InputError, match="Upgrade"):
+        qbm.load(rewritten(tmp_path / "b.qbm", lambda h: h | {"format": 99}))
+
+
+def test_stored_files_of_format_1_open(tmp_path):
+    expected = json.loads((FIXTURES / "expected.json").read_text())
+    assert qbm.load(FIXTURES / "model.qbm").score_samples(TABLE) == pytest.approx(expected["model"])
+    assert qbm.load(FIXTURES / "agent.qbm").q_values().value.max(axis=1) == pytest.approx(
+        expected["agent"]
+    )
+    assert qbm.study.load(FIXTURES / "study")["square"].to_dict("list") == expected["study"]
+    run = qbm.load(shutil.copytree(FIXTURES / "run", tmp_path / "run"))
+    assert not run.finished_ and run.score(PATTERNS) == pytest.approx(expected["checkpoint"])
+    assert run.resume(PATTERNS).score(PATTERNS) > expected["checkpoint"] + 0.2
