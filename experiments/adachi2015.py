@@ -1,6 +1,7 @@
 """Adachi and Henderson 2015: pre-training a 32/32/32/10 network by an annealer, or by CD.
 
-`--sampler` is the annealer's arm; `--device` is the paper's chip, simulated. See docs/adachi2015.md.
+`--sampler` is the annealer's arm; `--device` is the paper's chip, simulated.
+See docs/adachi2015.md.
 """
 
 from dataclasses import dataclass, replace
@@ -44,11 +45,15 @@ class Settings:
 
 PRESETS = {
     "quick": {
-        "data": "digits-coarse", "n_trials": 2, "n_tuned_trials": 0, "n_rows": 750, "pretraining": (1, 20),
+        "data": "digits-coarse",
+        "n_trials": 2,
+        "n_tuned_trials": 0,
+        "n_rows": 750,
+        "pretraining": (1, 20),
         "backpropagation": (100, 200),
     },
     "paper": {"pretraining": tuple(range(1, 51)), "n_tuned_trials": 10},
-}  # fmt: skip
+}
 
 
 def grid(s):

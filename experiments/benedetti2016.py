@@ -1,4 +1,4 @@
-"""Benedetti et al. 2016: how much does a device's temperature matter? Bars and stripes, 16+16 units.
+"""Benedetti et al. 2016: how much does a device's temperature matter? On bars and stripes.
 
 `--sampler` is the device; the default is simulated. A sampler whose temperature is known, such as
 neal, has nothing to calibrate and gets one arm.
@@ -25,7 +25,7 @@ class Settings:
     sampler: str = "virtual-qpu"
     seed: int = 0
     n_seeds: int = 5
-    n_updates: int = 2000
+    n_updates: int = 1000
     graphs: tuple[str, ...] = ("chimera", "full")  # the paper's, as recalled, and a whole RBM
 
 

@@ -16,8 +16,8 @@ from qbm.study import Study, Trial, difference, summarise
 class Settings:
     sampler: str = "virtual-qpu:annealing_time=5"
     seed: int = 0
-    n_runs: int = 12
-    n_steps: int = 500
+    n_runs: int = 10
+    n_steps: int = 300
     n_reads: int = 50
     n_slices: int = 25
     n_sweeps: int = 15
@@ -32,7 +32,13 @@ class Settings:
 
 PRESETS = {
     "quick": {"n_runs": 2, "n_steps": 50, "betas": (2.0,), "gammas": (0.5, 2.0)},
-    "paper": {"n_runs": 175, "n_reads": 150, "n_sweeps": 300, "sampler": "virtual-qpu"},
+    "paper": {
+        "n_runs": 175,
+        "n_steps": 500,
+        "n_reads": 150,
+        "n_sweeps": 300,
+        "sampler": "virtual-qpu",
+    },
 }
 
 
@@ -72,7 +78,7 @@ def grid(s):
     device = s.sampler + ",:"[":" not in s.sampler] + f"n_reads={s.n_reads}"
     is_device = hasattr(qbm.samplers.resolve(qbm.samplers.from_command_line(s.sampler)), "gamma")
     for beta, gamma in sorted({(s.beta, s.gamma), *((b, g) for b in s.betas for g in s.gammas)}):
-        # A sampler that is no device cannot be told what to assume, so real path integrals stand in.
+        # A sampler that is no device cannot be told what to assume, so sqa stands in.
         assumed = (
             device + f",beta={beta},gamma={gamma}"
             if is_device

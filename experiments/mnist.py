@@ -54,15 +54,19 @@ def grid(settings):
         "learning_rate": s.learning_rate, "n_ais_steps": s.n_ais_steps,
     }  # fmt: skip
     models = {
-        "small": thresholded | {"hidden": [16], "n_updates": s.n_updates // 2, "learning_rate": None},
+        "small": thresholded
+        | {"hidden": [16], "n_updates": s.n_updates // 2, "learning_rate": None},
         "thresholded": thresholded,
         "stochastic": redrawn,
-        "deep": redrawn | {
-            "hidden": [s.n_hidden, s.n_top], "n_updates": s.n_updates // 4,
-            "n_pretrain_updates": s.n_updates // 8, "learning_rate": s.learning_rate * 2 / 3,
+        "deep": redrawn
+        | {
+            "hidden": [s.n_hidden, s.n_top],
+            "n_updates": s.n_updates // 4,
+            "n_pretrain_updates": s.n_updates // 8,
+            "learning_rate": s.learning_rate * 2 / 3,
             "n_ais_steps": s.n_ais_steps * 3 // 10,
         },
-    }  # fmt: skip
+    }
     for name in s.models:
         if name not in models:
             raise qbm.InputError(f"Unknown model {name!r}. Valid: {', '.join(models)}.")

@@ -26,6 +26,7 @@ _HOMES = {
     "SamplerError": "qbm.support.errors",
     "DivergenceError": "qbm.support.errors",
     "baselines": "qbm.estimators.baselines",
+    "ising": "qbm.ising",
     "data": "qbm.data",
     "plots": "qbm.plots",
     "samplers": "qbm.samplers",

@@ -18,7 +18,7 @@ _KINDS += [FreeEnergyAgent, NeuralAgent, TabularAgent]
 
 
 def load(path: PathLike) -> Any:
-    """The model or agent in a file, or in a run's folder: its finished model, else its last checkpoint."""
+    """A file's model or agent; or a run folder's finished model, else its last checkpoint."""
     file, folder = Path(path), None
     if file.is_dir():
         folder = file.resolve()

@@ -79,7 +79,8 @@ def compare(
         return print_json({"data": data.name, "scored_on": scored_on, "out": str(folder)} | tables)
     print_table(summary.to_dict("records"))
     say(
-        f"Means on the {scored_on} of {data.name}; sd is the spread over seeds. The tables and figure are in {folder}"
+        f"Means on the {scored_on} of {data.name}; sd is the spread over seeds."
+        f" The tables and figure are in {folder}"
     )
 
 

@@ -42,7 +42,7 @@ def _source(given: dict[str, Any]) -> Any:
     }
     for name in {"ignore", "categorical"} & found.keys():
         found[name] = tuple(part.strip() for text in found[name] for part in text.split(","))
-    return Source(**found | ({"test": str(found["test"])} if "test" in found else {}))
+    return Source(**found)
 
 
 @app.command()
@@ -52,7 +52,8 @@ def train(
     model: Annotated[
         str | None,
         Option(
-            help="rbm, dbm, qbm, bm, rbm-classifier or dbn-classifier. By default rbm, or with --label rbm-classifier."
+            help="rbm, dbm, qbm, bm, rbm-classifier or dbn-classifier."
+            " By default rbm, or with --label rbm-classifier."
         ),
     ] = None,
     hidden: o.Hidden = None,
@@ -66,7 +67,7 @@ def train(
     graph: Annotated[
         str | None,
         Option(
-            help="For bm: chimera:2, pegasus:2, zephyr:1 or an edge list. Its first nodes are visible."
+            help="For bm: chimera:2, pegasus:2, zephyr:1 or an edge list. The first nodes are seen."
         ),
     ] = None,
     validation: Annotated[

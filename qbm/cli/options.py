@@ -10,7 +10,7 @@ _FILES = "Your own files"
 Data = Annotated[
     str,
     Argument(
-        help="digits, bars-and-stripes, mnist, iris, ... or a CSV, TSV, xlsx, Parquet, npy or npz file."
+        help="digits, bars-and-stripes, mnist, ... or a CSV, TSV, xlsx, Parquet, npy or npz file."
     ),
 ]
 Model = Annotated[Path, Argument(help="A .qbm file, or a run's folder.")]
@@ -37,7 +37,7 @@ DropMissing = Annotated[
     bool,
     Option("--drop-missing", help="Leave out rows with a missing cell.", rich_help_panel=_FILES),
 ]
-Test = Annotated[Path | None, Option(help="A file of test rows.", rich_help_panel=_FILES)]
+Test = Annotated[str | None, Option(help="A file of test rows.", rich_help_panel=_FILES)]
 TestFraction = Annotated[
     float, Option(help="Otherwise, the share of rows held out to test.", rich_help_panel=_FILES)
 ]

@@ -82,13 +82,7 @@ def start(run: Run, out: Path | None, as_json: bool) -> None:
     model = run.choice.build(run.build_sampler(Path()), arguments["X"])
     _say_rules(model.rehearse(arguments["X"], arguments["y"], data.test))
     with output_folder(out, f"{run.choice.model}-{data.name}") as folder:
-        source = run.source
-        if not source.is_named:
-            paths = {"data": source.data, "test": source.test}
-            source = replace(
-                source, **{k: path and str(Path(path).resolve()) for k, path in paths.items()}
-            )  # type: ignore[arg-type]
-        _record(folder, replace(run, source=source))
+        _record(folder, replace(run, source=run.source.from_anywhere()))
         _train(run, folder, data, arguments, as_json)
 
 
@@ -186,9 +180,7 @@ def _rules(model: Any) -> list[str]:
 
 def _say_rules(model: Any) -> None:
     if rules := _rules(model):
-        say(
-            f"The columns become {model.encoding_.width} units, by this rule from the training rows:"
-        )
+        say(f"The columns become {model.encoding_.width} units, by a rule from the training rows:")
         # Whatever is left out is always named.
         shown = rules[:_RULES_SHOWN] + [r for r in rules[_RULES_SHOWN:] if r.endswith("identifier")]
         more = [f"... and {len(rules) - len(shown)} more, in result.json"] * (

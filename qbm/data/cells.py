@@ -16,7 +16,8 @@ _MISSING_NUMBER = {"?", "-", ".", "none", "\N{EN DASH}", "\N{EM DASH}"}
 _DECORATION = re.compile(r"^([+-]?)[$€£¥']\s?|\s?[$€£¥%]$")
 _NUMBER = {
     point: re.compile(
-        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group}' ]\d{{3}})+)([{point}]\d*)?|[{point}]\d+)([eE][+-]?\d+)?",
+        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group}' ]\d{{3}})+)"
+        rf"([{point}]\d*)?|[{point}]\d+)([eE][+-]?\d+)?",
         re.ASCII,
     )
     for point, group in (".,", ",.")
@@ -110,7 +111,7 @@ class Cells:
     def _texts(self, meanings: list[int | None] | None) -> Any:
         """Yes and no take their commonest spelling, in whatever letter case they came."""
         texts = [str(value) for value in self._values]
-        keys = meanings or [
+        keys: list[Any] = meanings or [
             t.casefold() if len(t) > 1 and truth(t) is not None else t for t in texts
         ]
         spellings: dict[Any, Counter[str]] = {}

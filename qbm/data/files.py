@@ -28,9 +28,12 @@ _WRITTEN = (".csv", ".tsv", ".xlsx", ".parquet", ".npy")
 
 
 def read_file(
-    path: PathLike, header: bool | None = None, decimal: str | None = None, sheet: str | None = None,
+    path: PathLike,
+    header: bool | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
     as_text: Callable[[str], bool] = lambda name: False,
-) -> Any:  # fmt: skip
+) -> Any:
     """A DataFrame indexed by row number or, from npy and npz, a dictionary of arrays.
 
     Parameters

@@ -16,7 +16,7 @@ _CELLS_AT_ONCE = 2**20
 
 
 class Rows:
-    """A dense or CSR matrix of any numeric type. `scale` (2, width) maps its two rows to 0 and 1."""
+    """A dense or CSR matrix of any type. `scale` (2, width) maps its two rows to 0 and 1."""
 
     def __init__(self, matrix: Any, scale: Array | None = None) -> None:
         self.matrix, self.scale = matrix, scale
@@ -70,9 +70,8 @@ class Rows:
     def fingerprint(self) -> str:
         digest = hashlib.sha256(str(self.matrix.shape).encode())
         for chunk in self.chunks(as_stored=True):
-            digest.update(
-                np.packbits(chunk != 0) if self.is_binary else chunk.astype("<f4", order="C")
-            )
+            values = np.packbits(chunk != 0) if self.is_binary else chunk.astype("<f4", order="C")
+            digest.update(values.tobytes())
         return digest.hexdigest()
 
 

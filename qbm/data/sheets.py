@@ -67,7 +67,7 @@ def to_table(
             stacklevel=2,
         )
 
-    index, columns = pd.Index([line.number for line in lines]), []
+    index, columns = pd.Index([line.number for line in lines]), list[Cells]()
     for name, cells in zip(names, np.array([line.cells for line in lines], object).T, strict=True):
         if name or any(tidy(cell) != "" for cell in cells):
             name = name or (f"Unnamed: {len(columns)}" if header else f"column{len(columns) + 1}")
@@ -81,7 +81,7 @@ def _fitted(line: Line, width: int) -> Line:
         return line
     if len(line.cells) < width or Line(0, line.cells[width:]).filled():
         raise InputError(
-            f"Row {line.number} has {len(line.cells)} cells, and the others have {width}. Look for a"
+            f"Row {line.number} has {len(line.cells)} cells; the others have {width}. Look for a"
             " lost separator, or for one inside text or a number that is not in quotes."
         )
     return Line(line.number, line.cells[:width])
@@ -109,7 +109,8 @@ def _is_footer(line: Line, above: Line, n_used: int) -> bool:
 
 def _has_header(first: Line, body: list[Line]) -> bool:
     """Each column says whether its first cell is like the rest."""
-    names, like, unlike, new_words = list(map(tidy, first.cells)), [], [], []
+    names = list(map(tidy, first.cells))
+    like, unlike, new_words = list[int](), list[int](), list[int]()
     columns = [[tidy(line.cells[k]) for line in body] for k in range(len(names))]
     for k, (name, column) in enumerate(zip(names, columns, strict=True)):
         cells = [cell for cell in column if not is_missing(cell)]
@@ -136,7 +137,8 @@ def _has_header(first: Line, body: list[Line]) -> bool:
         return True
     column = (unlike + new_words + [0])[0]
     raise InputError(
-        f"Row {first.number} may be a header or data: column {column + 1} has {str(names[column])!r},"
+        f"Row {first.number} may be a header or data: column {column + 1} has"
+        f" {str(names[column])!r},"
         " which is unlike the cells below it. Pass --header or --no-header."
     )
 

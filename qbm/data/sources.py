@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,11 @@ class Source:
             raise unknown("data set", self.data, DATASETS)
         return self.data in DATASETS
 
+    def from_anywhere(self) -> "Source":
+        """With absolute paths."""
+        data = self.data if self.is_named else str(Path(self.data).resolve())
+        return replace(self, data=data, test=self.test and str(Path(self.test).resolve()))
+
     def read(
         self, path: str | None = None, as_text: Callable[[str], bool] | None = None
     ) -> dict[str, Any]:
@@ -74,7 +79,7 @@ class Source:
                 array.ndim < 2 or array.dtype.kind not in "biuf" or not array.size
             ):
                 raise InputError(
-                    f"{path or self.data} must hold rows of numbers, not {array.dtype} {array.shape}."
+                    f"{path or self.data} needs rows of numbers, not {array.dtype} {array.shape}."
                 )
             if name.startswith("y") and len(np.atleast_1d(array)) != len(
                 parts.get("x" + name[1:], ())

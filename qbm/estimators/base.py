@@ -27,7 +27,7 @@ from qbm.support.errors import (
     check_positive,
     unknown,
 )  # fmt: skip
-from qbm.support.files import PathLike, claimed
+from qbm.support.files import PathLike, claimed, with_tuples
 from qbm.support.randomness import RandomState, as_seed
 from qbm.support.state import State, nest, unnest
 from qbm.training.loop import Loop, Progress, Record
@@ -148,8 +148,7 @@ class Estimator(BaseEstimator):
                 return self._train(data, held_out, callbacks)
         except (ValueError, TypeError):
             if not self._progress.states:
-                vars(self).clear()  # bad input must not cost the earlier fit
-                vars(self).update(before)
+                self.__dict__ = before  # bad input must not cost the earlier fit
             raise
 
     def resume(
@@ -378,8 +377,9 @@ class Estimator(BaseEstimator):
 
     @classmethod
     def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
-        params = {k: tuple(v) if isinstance(v, list) else v for k, v in settings["params"].items()}
-        model = cls(**params | {"sampler": restore(params["sampler"])})
+        params = with_tuples(settings["params"])
+        params["sampler"] = restore(params["sampler"])
+        model = cls(**params)
         model.seed_, model.n_features_in_ = settings["seed"], settings["n_features"]
         model.n_updates_ = settings["n_updates"]
         model.encoding_ = settings["encoding"] and Encoding.from_settings(settings["encoding"])

@@ -1,4 +1,4 @@
-"""Baselines from scikit-learn. Each tunes itself by cross-validation on the rows that it is given."""
+"""Baselines from scikit-learn. Each tunes itself by cross-validation on its training rows."""
 
 from typing import Any
 
@@ -9,9 +9,9 @@ from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import SVC
 
 
-def _tuned(model: Any, grid: dict[str, list[Any]], random_state: int, cv: Any) -> GridSearchCV:
+def _tuned(model: Any, grid: dict[str, Any], random_state: int, cv: Any) -> GridSearchCV:
     folds = cv or StratifiedKFold(3, shuffle=True, random_state=random_state)
-    pipeline = Pipeline([("scale", MinMaxScaler()), ("model", model)])
+    pipeline = Pipeline([("scale", MinMaxScaler((-1, 1))), ("model", model)])
     return GridSearchCV(
         pipeline, {f"model__{key}": values for key, values in grid.items()}, cv=folds
     )
@@ -19,11 +19,11 @@ def _tuned(model: Any, grid: dict[str, list[Any]], random_state: int, cv: Any) -
 
 def linear_svm(random_state: int = 0, cv: Any = None) -> GridSearchCV:
     """A soft-margin SVM with the hinge loss, one class against another."""
-    return _tuned(SVC(kernel="linear"), {"C": [0.01, 0.1, 1, 10, 100]}, random_state, cv)
+    return _tuned(SVC(kernel="linear"), {"C": [0.003, 0.03, 0.3, 3, 30]}, random_state, cv)
 
 
 def rbf_svm(random_state: int = 0, cv: Any = None) -> GridSearchCV:
-    grid = {"C": [1, 10, 100], "gamma": ["scale", 0.01, 0.1, 1.0]}
+    grid = {"C": [1, 10, 100], "gamma": ["scale", 0.003, 0.03, 0.3]}
     return _tuned(SVC(kernel="rbf"), grid, random_state, cv)
 
 

@@ -32,7 +32,7 @@ MAX_CLASSES = 1000
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Classifier(ClassifierMixin, Estimator):
-    """Any labels, and any numeric features: those outside [0, 1] are scaled by the training range."""
+    """Any labels, and any numbers: those outside [0, 1] are scaled by the training range."""
 
     def _log_odds(self, inputs: Array) -> Array:
         """(rows, n_classes): ln P(class | row), up to a constant per row."""
@@ -68,7 +68,8 @@ class Classifier(ClassifierMixin, Estimator):
             )
             if not 2 <= len(self.classes_) <= MAX_CLASSES:
                 raise InputError(
-                    f"The labels hold {len(self.classes_):,} class(es); from 2 to {MAX_CLASSES:,} are needed."
+                    f"The labels hold {len(self.classes_):,} class(es);"
+                    f" from 2 to {MAX_CLASSES:,} are needed."
                 )
         return Data(rows, pd.Index(self.classes_).get_indexer(labels))  # -1: a new class
 
@@ -174,7 +175,7 @@ class RBMClassifier(Classifier):
 
 @dataclass(eq=False, repr=False)
 class DBNClassifier(Classifier):
-    """RBMs stacked by the sampler, `n_updates` each, then a sigmoid network tuned by backpropagation.
+    """RBMs stacked by the sampler, `n_updates` each, then tuned by backpropagation.
 
     Parameters
     ----------

@@ -77,7 +77,7 @@ class BoltzmannMachine(GenerativeEstimator):
     def from_bqm(
         cls, bqm: dimod.BQM, visible: int | Sequence[Hashable] | None = None, **params: Any
     ) -> Self:
-        """The machine with these energies. `visible` is a list of labels, or how many come first."""
+        """The machine with these energies. `visible` is a list of labels, or a count."""
         labels, n_visible = visible_first(bqm, bqm.num_variables if visible is None else visible)
         graph = nx.empty_graph(labels)
         graph.add_edges_from(bqm.quadratic)

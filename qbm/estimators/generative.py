@@ -105,7 +105,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         )
         if found is not None and found < 1.2 * baseline.value - 1:
             warnings.warn(
-                f"Training ruined the model: its log-likelihood on training rows is about {found:.1f},"
+                f"Training ruined the model: its training log-likelihood is about {found:.1f},"
                 f" and independent units give {baseline.value:.1f}. Lower learning_rate, or use a"
                 " sampler that mixes better, such as 'pt'.",
                 ConvergenceWarning,
@@ -113,7 +113,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
             )
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """One pass over these rows from the present model, at a rate that falls as 1 / sqrt(updates)."""
+        """One more pass over these rows, at a rate that falls as 1 / sqrt(updates)."""
         if self._progress.states:
             self._check_settings()
             data, initial = self._read(X, y, reset=False), self.machine_

@@ -69,6 +69,6 @@ class QBM(GenerativeEstimator):
 
     @classmethod
     def from_bqm(cls, bqm: dimod.BQM, visible: int | Sequence[Hashable], **params: Any) -> Self:
-        """The machine whose E is this model. `visible` is a list of labels, or how many come first."""
+        """The machine whose E is this model. `visible` is a list of labels, or a count."""
         labels, n_visible = visible_first(bqm, visible)
         return cls(n_hidden=len(labels) - n_visible, **params)._adopt(bqm, labels, n_visible)

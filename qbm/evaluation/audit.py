@@ -143,7 +143,7 @@ def _basins(problem: Problem, spins: Array) -> list[bytes]:
 
 
 class _Reference:
-    """Exact where that is quick, and otherwise long parallel tempering, reweighted between betas."""
+    """Exact where that is quick, and otherwise long parallel tempering."""
 
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self.problem, self.rng, self.exact = problem, rng, exact_cost(problem) <= _AFFORDABLE
@@ -162,7 +162,7 @@ class _Reference:
         return np.concatenate([means[0], pairs[0]])
 
     def match(self, observed: Array, guess: float) -> tuple[float, Samples, Array]:
-        """The ratio of betas at which the mean energy is that of `observed`; reads and moments there."""
+        """The ratio of betas that gives the `observed` mean energy; reads and moments there."""
         biases = np.concatenate([self.problem.fields[0], self.problem.couplings[0]])
         if self.exact:
 
@@ -227,9 +227,16 @@ def _judge(
     if abs(ratio * assumed - stated) > (4 * ratio_error + 0.02) * assumed:
         verdict += f", not at the stated {stated:g}"
     return Audit(
-        name, reference.name, fault is None, f"not Boltzmann: {fault}" if fault else verdict,
+        name,
+        reference.name,
+        fault is None,
+        f"not Boltzmann: {fault}" if fault else verdict,
         Estimate(local.value * assumed, local.stderr * assumed, local.method),
         Estimate(float(ratio * assumed), float(ratio_error * assumed), "mean energy"),
-        float(error), float(noise), float(coverage),
-        float(seconds / min(n_reads, variance / max(error**2, 1e-300))), (expected, observed), energies,
-    )  # fmt: skip
+        float(error),
+        float(noise),
+        float(coverage),
+        float(seconds / min(n_reads, variance / max(error**2, 1e-300))),
+        (expected, observed),
+        energies,
+    )

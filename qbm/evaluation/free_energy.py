@@ -73,7 +73,7 @@ def check_equilibrium(sampler: Sampler) -> None:
 
 
 def _by_importance_sampling(problem: Problem, rng: np.random.Generator, target: float) -> Estimate:
-    # From uniform spins, since the problem's own fields may hide the mode that the couplings favour.
+    # From uniform spins, since the fields may hide the mode that the couplings favour.
     base = np.zeros_like(problem.fields)
     log_z, n_steps = forward_ais(problem, base, rng)
     if (excess := log_z.stderr / problem.beta / target) > 1:
@@ -85,7 +85,7 @@ def _by_importance_sampling(problem: Problem, rng: np.random.Generator, target: 
 def integrate(
     problem: Problem, sampler: Sampler, state: State, rng: np.random.Generator, n_nodes: int
 ) -> tuple[Array, Array, State]:
-    """F and its sampling error for every row, from one call of the sampler at `n_nodes` strengths."""
+    """F and its sampling error for every row, from one sampler call at `n_nodes` strengths."""
     roots, weights = np.polynomial.legendre.leggauss(n_nodes)
     # With l = u^2 the nodes crowd towards weak couplings, where the integrand bends most.
     strengths, weights = ((roots + 1) / 2) ** 2, weights * (roots + 1) / 2

@@ -50,7 +50,7 @@ class Machine:
         return Clamp(self.graph, np.arange(self.n_visible))
 
     def binary_parameters(self) -> tuple[Array, Array]:
-        """Biases b and weights w of the same distribution as E = -b.x - sum w_ij x_i x_j, x in 0/1."""
+        """The biases b and weights w of E = -b.x - sum w_ij x_i x_j, x in 0/1."""
         all_off = -np.ones((1, 1, self.graph.n_spins))
         return -2 * self.problem.local_fields(all_off)[0, 0], -4 * self.problem.couplings[0]
 

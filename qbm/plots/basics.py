@@ -13,8 +13,16 @@ from qbm.support.files import PathLike, replacing
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart, and two more.
 _COLOURS = [
-    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C564B", "#999999",
-]  # fmt: skip
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#000000",
+    "#8C564B",
+    "#999999",
+]
 
 
 def plain(text: object) -> str:
@@ -71,7 +79,7 @@ def bars(axes: Any, table: pd.DataFrame, y: str, by: str) -> None:
 def images(
     axes: Any, rows: Array, shape: tuple[int, int] | None, title: str = "", signed: bool = False
 ) -> None:
-    """Rows as a mosaic of images, or as one matrix if they have no `shape`. Ink is 1, or positive."""
+    """Rows as a mosaic of images, or as one matrix without a `shape`. Ink is 1, or positive."""
     mosaic = np.asarray(rows, float)
     if signed:  # each filter on its own scale
         mosaic = mosaic / np.maximum(np.abs(mosaic).max(axis=1, keepdims=True), 1e-12)

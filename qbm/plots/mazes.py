@@ -10,7 +10,7 @@ from qbm.rl.maze import MOVES, Maze
 
 
 def policy(axes: Any, maze: Maze, actions: Array, title: str = "") -> None:
-    """`actions` (n_states,) or (runs, n_states). An arrow's weight is the share of runs that take it.
+    """`actions` (n_states,) or (runs, n_states). An arrow's weight is its share of runs.
 
     Optimal actions are black, and others red. A dot is "stay". Cells are shaded by mean reward.
     """

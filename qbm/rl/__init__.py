@@ -7,5 +7,11 @@ from qbm.rl.layouts import two_chimera_cells
 from qbm.rl.maze import ACTIONS, Maze
 
 __all__ = [
-    "ACTIONS", "Agent", "FreeEnergyAgent", "Maze", "NeuralAgent", "TabularAgent", "two_chimera_cells",
-]  # fmt: skip
+    "ACTIONS",
+    "Agent",
+    "FreeEnergyAgent",
+    "Maze",
+    "NeuralAgent",
+    "TabularAgent",
+    "two_chimera_cells",
+]

@@ -1,9 +1,9 @@
 """Q-learning for any Q-function, in a batch of independent runs."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import gymnasium
 import numpy as np
@@ -24,7 +24,7 @@ from qbm.support.errors import (
     check_number,
     check_positive,
 )
-from qbm.support.files import PathLike
+from qbm.support.files import PathLike, with_tuples
 from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State
 
@@ -66,6 +66,9 @@ class Agent(BaseEstimator):
     n_replayed: int = 7
     refresh: str = "everywhere"
     random_state: RandomState = None
+
+    if TYPE_CHECKING:  # set by learning, and no setting
+        _state: State = field(init=False)
 
     # What a Q-function adds. `states` and `actions` are (runs, k).
 
@@ -153,7 +156,7 @@ class Agent(BaseEstimator):
         if not hasattr(self, "_state"):
             self.seed_, self.n_steps_ = as_seed(self.random_state), 0
             self._history: list[list[Any]] = []
-            self._state: State = self._first_state(
+            self._state = self._first_state(
                 sizes[0, 0], sizes[0, 1], stream(self.seed_, "weights")
             ) | {
                 "spaces": sizes,
@@ -189,7 +192,7 @@ class Agent(BaseEstimator):
         targets = (seen.rewards - shift) / unit + self.discount_ * after
         if not (np.abs(targets) < 1e8 * (self.reward_range or np.abs(rewards[1:]).max() + 1)).all():
             raise DivergenceError(
-                f"Learning diverged at step {self.n_steps_ + 1:,}: Q is far beyond any sum of rewards."
+                f"Learning diverged at step {self.n_steps_ + 1:,}: Q is beyond any sum of rewards."
                 " Lower learning_rate."
             )
         self._state = self._fitted(self._state, seen, targets, rng) | {"rewards": rewards}
@@ -253,7 +256,7 @@ class Agent(BaseEstimator):
         return Values(*both) if self.n_runs > 1 else Values(both[0][0], both[1][0])
 
     def q_values(self) -> Values:
-        """Q (n_states, n_actions) in the environment's own rewards; -inf where an action is masked."""
+        """Q (n_states, n_actions) in the environment's own rewards; -inf if masked."""
         self._check_learned()
         return self._evaluate(np.arange(self._state["spaces"][0, 0]))
 
@@ -294,9 +297,7 @@ class Agent(BaseEstimator):
 
     @classmethod
     def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
-        agent = cls(
-            **{k: tuple(v) if isinstance(v, list) else v for k, v in settings["params"].items()}
-        )
+        agent = cls(**with_tuples(settings["params"]))
         agent.seed_, agent.n_steps_, agent.discount_ = (
             settings["seed"],
             settings["step"],

@@ -1,4 +1,4 @@
-"""Where an agent's transitions come from: the papers' sweeps and uniform samples, or exploration."""
+"""An agent's transitions: the papers' sweeps and uniform samples, or exploration."""
 
 import copy
 from collections.abc import Callable
@@ -32,7 +32,7 @@ def spaces(env: gymnasium.Env[Any, Any]) -> Array:
     both: Any = getattr(env, "observation_space", None), getattr(env, "action_space", None)
     if not all(isinstance(space, gymnasium.spaces.Discrete) for space in both):
         raise InputError(
-            f"An agent needs a Gymnasium environment with Discrete spaces, not {both[0]} and {both[1]}."
+            f"An agent needs Gymnasium's Discrete spaces, not {both[0]} and {both[1]}."
         )
     if int(both[0].n) * int(both[1].n) > MAX_PAIRS:
         raise InputError(f"The environment has over {MAX_PAIRS:,} pairs of a state and an action.")

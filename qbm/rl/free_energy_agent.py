@@ -56,7 +56,8 @@ class FreeEnergyAgent(Agent):
         By default 1 for "qbm", and otherwise 0.
     free_energy : "integration" or "counting"
         How reads give F: by thermodynamic integration over `n_nodes` strengths of the couplings
-        (by default, more as the couplings grow), or by the papers' count of distinct reads, with `n_stacked` readouts to a ring of slices.
+        (by default, more as the couplings grow), or by the papers' count of distinct reads,
+        with `n_stacked` readouts to a ring of slices.
     optimiser : "adagrad" or "sgd"
         The papers' step is learning_rate x error x dQ/dw, at the rate 0.01 by default. Adagrad
         divides each weight's step by the root of the sum of its squared steps so far.
@@ -103,7 +104,7 @@ class FreeEnergyAgent(Agent):
         return (0.5, 0.5) if self.units == "binary" else (0, 1)
 
     def _level(self) -> float:
-        """Without biases, -F has a floor near its value at zero weights, so Q is kept above that."""
+        """Without biases, -F has a floor near its value at zero weights, so Q stays above it."""
         floor = self._layout.graph.n_spins * np.logaddexp(
             self.beta * self._gamma, -self.beta * self._gamma
         )
@@ -124,7 +125,7 @@ class FreeEnergyAgent(Agent):
         )
 
     def _first_state(self, n_states: int, n_actions: int, rng: np.random.Generator) -> State:
-        vars(self).pop("_layout", None)
+        self.__dict__.pop("_layout", None)
         check_choice("units", self.units, ("binary", "spin"))
         check_choice("free_energy", self.free_energy, ("integration", "counting"))
         check_choice("optimiser", self.optimiser, ("adagrad", "sgd"))
@@ -240,7 +241,7 @@ class FreeEnergyAgent(Agent):
         return self._held(state)
 
     def _gradient(self, moments: Moments, steps: Array) -> Moments:
-        """steps x <h> (runs, k, n_hidden), and the sum of steps x <h h'> (runs, n_edges), from spins."""
+        """steps x <h> (runs, k, n_hidden), and the sum of steps x <h h'> (runs, n_edges)."""
         (mid, half), edges = self._unit_values, self._layout.graph.edges
         spins = steps[..., None] * moments.means.reshape(*steps.shape, -1)
         ends = spins.sum(axis=1)[:, edges].sum(axis=2)

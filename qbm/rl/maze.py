@@ -14,7 +14,7 @@ ACTIONS = ("up", "right", "down", "left", "stay")
 MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1), (0, 0)])
 
 
-class Maze(gymnasium.Env[int, int]):
+class Maze(gymnasium.Env[Any, Any]):
     """States number the open cells row by row. A reward is paid on arrival, and no state is final.
 
     Parameters
@@ -64,7 +64,7 @@ class Maze(gymnasium.Env[int, int]):
 
     @classmethod
     def crawford(cls, n_rows: int = 3, random_rewards: bool = False, **options: Any) -> Self:
-        """The paper's n x 5 family: a reward at the top left, and a wall between it and the right half."""
+        """The paper's n x 5 family: a reward at the top left, and a wall down the middle."""
         check_count("n_rows", n_rows, low=3, high=MAX_CELLS // 5)
         check_flag("random_rewards", random_rewards)
         corner = "?" if random_rewards else "."

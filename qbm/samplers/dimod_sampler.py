@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import dimod
@@ -25,11 +26,16 @@ def innermost(sampler: dimod.Sampler) -> dimod.Sampler:
     return innermost(sampler.child) if isinstance(sampler, dimod.Composite) else sampler
 
 
+@lru_cache(maxsize=32)
+def _signature(method: Any) -> list[inspect.Parameter]:
+    return list(inspect.signature(method).parameters.values())[2:]  # after self and the model
+
+
 def keywords(sampler: dimod.Sampler) -> set[str]:
     """What `sample` takes. Several samplers leave some of it out of their `parameters`."""
     named = set(sampler.parameters)
     for layer in (sampler, innermost(sampler)):
-        found = list(inspect.signature(layer.sample).parameters.values())[1:]
+        found = _signature(type(layer).sample)
         named |= {p.name for p in found if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
         if all(p.kind != p.VAR_KEYWORD for p in found):
             break

@@ -14,7 +14,7 @@ from qbm.support.errors import check_count, check_flag
 
 @dataclass(frozen=True, kw_only=True)
 class Gibbs(SweepingSampler):
-    """Chains that persist between calls (PCD). New chains are first annealed for `burn_in` sweeps."""
+    """Chains that persist between calls (PCD). New ones are first annealed for `burn_in` sweeps."""
 
     name = "gibbs"
     persistent = True

@@ -2,7 +2,7 @@
 
 import dataclasses
 import importlib
-from typing import Any
+from typing import Any, TypeAlias
 
 import dimod
 
@@ -18,7 +18,7 @@ from qbm.samplers.tempering import ParallelTempering
 from qbm.support.errors import InputError, unknown
 from qbm.support.settings import parse_settings
 
-SamplerLike = str | Sampler | dimod.Sampler | None
+SamplerLike: TypeAlias = str | Sampler | dimod.Sampler | None
 
 SAMPLERS: dict[str, type[Sampler]] = {
     kind.name: kind

@@ -5,6 +5,8 @@ If reads follow exp(-b beta E), then spin i given the others has the log-likelih
 pseudolikelihood) estimates the ratio b. It is a local measure: it cannot see missing modes.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.optimize import brentq
 
@@ -27,7 +29,8 @@ def _scores(samples: Samples, fields: Array, ratio: float) -> tuple[Array, float
 
 def score_at_target(samples: Samples) -> tuple[float, float]:
     """The slope and curvature at b = 1, whose quotient is a Newton step towards the estimate."""
-    slopes, curvature = _scores(samples, _fields(samples), 1.0)
+    single = replace(samples, spins=samples.spins.astype(np.float32))  # this runs at every update
+    slopes, curvature = _scores(single, _fields(single), 1.0)
     return float(np.vdot(samples.counts, slopes)), curvature
 
 

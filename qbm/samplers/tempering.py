@@ -23,17 +23,17 @@ _WORK_PER_LADDER = 2e6  # multiply-adds in one call
 class ParallelTempering(Sampler):
     """`n_reads` persistent ladders from independent spins up to the problem.
 
-    The lowest rung has the problem's own mean spins, which makes the path short, and it is
-    redrawn at every sweep. The rungs move until all swaps are refused equally often. Unless
-    `n_rungs` is set, their number follows the problem, up to `max_rungs`. Unless `n_sweeps` is set,
-    a call makes 32 sweeps, enough to climb the ladder, and down to 4 for large problems.
+    The lowest rung, which is redrawn at every sweep, already biases the spins that hardly ever
+    change; that makes the path short. The rungs move until all swaps are refused equally often.
+    Unless `n_rungs` is set, their number follows the problem, up to `max_rungs`. Unless `n_sweeps`
+    is set, a call makes 32 sweeps, enough to climb the ladder, and down to 4 for large problems.
     """
 
     name = "pt"
     persistent = True
     n_reads: int = 32
     n_sweeps: int | None = None
-    burn_in: int = 1280
+    burn_in: int = 640
     n_rungs: int | None = None
     max_rungs: int = 20
     n_threads: int | None = None
@@ -91,7 +91,7 @@ class ParallelTempering(Sampler):
 
     def _burn_in(self, problem: Problem, rng: np.random.Generator) -> State:
         n_rungs = self.n_rungs or min(_FEWEST_RUNGS, self.max_rungs)
-        state = {
+        state: State = {
             "ladder": np.linspace(0, 1, n_rungs),
             "replicas": np.zeros((problem.batch, self.n_reads, n_rungs, problem.n_spins), np.int8),
             "means": np.zeros(problem.fields.shape),
@@ -105,8 +105,9 @@ class ParallelTempering(Sampler):
     def _advance(
         self, problem: Problem, state: State, n_sweeps: int, rng: np.random.Generator
     ) -> State:
-        # Shrinking the means keeps every state within reach of the lowest rung.
-        base = -np.arctanh(0.98 * state["means"]) / problem.beta
+        # A base at the plain means would favour the heaviest mode, and cut the others off from
+        # the lowest rung. The high power keeps only the spins on which all modes agree.
+        base = -np.arctanh(0.98 * state["means"] ** 11) / problem.beta
         replicas, rejections = exchange(
             problem, state["ladder"], state["replicas"], base, n_sweeps, rng, self.n_threads
         )

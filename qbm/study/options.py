@@ -18,7 +18,7 @@ class _Parser(argparse.ArgumentParser):
 def parse(
     arguments: list[str] | None, description: str, kind: Any, presets: dict[str, dict[str, Any]]
 ) -> tuple[argparse.Namespace, Any]:
-    """The options of the run, and the settings: the class's defaults, the preset, then overrides."""
+    """The run's options, and the settings: the class's defaults, the preset, then overrides."""
     parser = _Parser(
         description=description,
         allow_abbrev=False,

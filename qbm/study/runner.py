@@ -19,7 +19,7 @@ from qbm.study.trials import Trial
 from qbm.support.archive import FORMAT_VERSION
 from qbm.support.console import exit_status, print_json, print_table, progress_bar, say
 from qbm.support.errors import InputError, QBMError
-from qbm.support.files import claimed, contents, write_json
+from qbm.support.files import claimed, contents, with_tuples, write_json
 from qbm.support.signals import interruptible
 from qbm.support.spreadsheets import write_csv
 
@@ -51,7 +51,7 @@ class Study:
 
     def main(self, arguments: list[str] | None = None) -> None:
         description = getattr(sys.modules.get(self.grid.__module__), "__doc__", "") or ""
-        presets = {"quick": {}, "standard": {}, "paper": {}} | self.presets
+        presets: dict[str, Any] = {"quick": {}, "standard": {}, "paper": {}} | self.presets
         with exit_status(), interruptible():
             run, settings = options.parse(arguments, description, self.settings, presets)
             folder = Path(run.out or f"runs/{self.name}-{run.preset}")
@@ -87,7 +87,7 @@ class Study:
         dropped = set(before["trials"]) - {trial.key for trial in trials}
         if before["study"] != self.name or any(trial_file(folder, key).exists() for key in dropped):
             raise InputError(
-                f"{folder} holds a run of {before['study']} with other settings or other trial code,"
+                f"{folder} holds a run of {before['study']} with other settings or trial code,"
                 f" and nothing is overwritten. Choose another --out, or see its {MANIFEST}."
             )
 
@@ -148,9 +148,7 @@ class Study:
         manifest = results.read_manifest(folder)
         if manifest["study"] != self.name:
             raise InputError(f"{folder} holds a run of {manifest['study']}, not of {self.name}.")
-        stored = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in manifest["settings"].items()
-        }
+        stored = with_tuples(manifest["settings"])
         settings = {f.name: stored[f.name] for f in fields(self.settings) if f.name in stored}
         missing = [key for key in manifest["trials"] if not trial_file(folder, key).exists()]
         with claimed(folder):
@@ -162,7 +160,7 @@ class Study:
             write_csv(folder / f"{name}.csv", finished[name])
         if missing:  # a figure over the survivors alone would look complete, and be biased
             raise QBMError(
-                f"{len(missing)} trial(s) did not finish, so no figure is drawn. The others are kept"
+                f"{len(missing)} trial(s) did not finish, so no figure is drawn. The rest are kept"
                 f" in {folder}: run the command again to repeat only these."
             )
         tables = {}

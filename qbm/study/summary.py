@@ -8,7 +8,7 @@ from scipy import stats
 
 
 def summarise(table: pd.DataFrame, by: str | list[str], value: str) -> pd.DataFrame:
-    """For each group, the `mean` of the column `value`, its `stderr`, and the number of rows `n`."""
+    """For each group, the `mean` of `value`, its `stderr`, and the number of rows `n`."""
     groups = table.groupby(by, sort=False, dropna=False)[value]
     return groups.agg(mean="mean", stderr="sem", n="count").reset_index()
 

@@ -43,6 +43,11 @@ def to_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(value, indent=indent, ensure_ascii=False, default=plain)
 
 
+def with_tuples(settings: dict[str, Any]) -> dict[str, Any]:
+    """Settings as they were before JSON made their tuples into lists."""
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in settings.items()}
+
+
 def write_json(path: PathLike, value: Any) -> None:
     with replacing(path) as file:
         file.write(to_json(value, indent=1).encode() + b"\n")

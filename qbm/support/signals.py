@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class Terminated(KeyboardInterrupt):
@@ -27,7 +28,10 @@ def interruptible() -> Iterator[Callable[[], None]]:
             received.append(Terminated() if number == signal.SIGTERM else KeyboardInterrupt())
             check()
 
-    usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    usual: dict[int, Any] = {
+        signal.SIGINT: signal.default_int_handler,
+        signal.SIGTERM: signal.SIG_DFL,
+    }
     in_main = threading.current_thread() is threading.main_thread()
     taken = [number for number in usual if in_main and signal.getsignal(number) == usual[number]]
     for number in taken:

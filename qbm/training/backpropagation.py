@@ -1,4 +1,4 @@
-"""Fine-tuning a stack of RBMs as a feed-forward classifier. One update is one pass over the data."""
+"""Fine-tuning a stack of RBMs as a feed-forward classifier. One update is one epoch."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ class BackpropagationStage:
         return state_of([*layers, (weights, np.full((1, weights.shape[1]), -0.5))])
 
     def update(self, state: State, step: int) -> State:
-        """All parameters are views of one single-precision vector: small steps are mostly overhead."""
+        """Parameters are views of one single-precision vector: small steps are mostly overhead."""
         named = state_of(layers_of(state))
         values = np.concatenate([array.ravel() for array in named.values()], dtype=np.float32)
         parts = np.split(values, np.cumsum([array.size for array in named.values()])[:-1])

@@ -99,7 +99,7 @@ class Loop:
         after = before.with_state(state, step=before.step + 1, cpu_seconds=cpu_seconds)
         n_reports, n_updates = self.n_reports, stage.n_updates
         if after.step * n_reports // n_updates > before.step * n_reports // n_updates:
-            record = {"stage": k, "update": after.step, "n_updates": n_updates}
+            record: Record = {"stage": k, "update": after.step, "n_updates": n_updates}
             record |= {"cpu_seconds": cpu_seconds} | stage.diagnostics(state)
             stop = self.report(after, record)
             after = replace(after, history=(*after.history, record), finished=stop)

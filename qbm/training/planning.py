@@ -1,6 +1,7 @@
 """What a run would ask of a QPU, worked out before anything is sent."""
 
 from collections.abc import Callable
+from typing import Any
 
 import pandas as pd
 
@@ -22,7 +23,11 @@ def plan_stages(
         states = (*states, built.start())
         plans = built.plans(states[-1], batch_size) if isinstance(built, BoltzmannStage) else {}
         for phase, plan in plans.items():
-            row = {"stage": k, "phase": phase, "updates": built.n_updates} | plan._asdict()
+            row: dict[str, Any] = {
+                "stage": k,
+                "phase": phase,
+                "updates": built.n_updates,
+            } | plan._asdict()
             seconds = row.pop("seconds") * built.n_updates + plan.calibration_seconds
             rows.append(row | {"calls": plan.calls * built.n_updates, "qpu_seconds": seconds})
     return pd.DataFrame(rows)

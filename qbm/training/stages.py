@@ -50,7 +50,7 @@ class BoltzmannStage:
 
     def start(self) -> State:
         """Refuses what a sampler cannot do, and spends no QPU time."""
-        rng, samplers = stream(self.seed, f"{self.name} prepare"), {}
+        rng, samplers = stream(self.seed, f"{self.name} prepare"), State()
         for name, (sampler, problem) in self.objective.samplers().items():
             samplers |= nest(name, sampler.prepare(problem, rng))
         return self.initial.to_state() | nest("samplers", samplers)
@@ -92,7 +92,7 @@ class BoltzmannStage:
         return machine.to_state() | nest("samplers", samplers) | nest("optimiser", optimiser)
 
     def diagnostics(self, state: State) -> dict[str, float]:
-        samplers, found = unnest("samplers", state), {}
+        samplers, found = unnest("samplers", state), dict[str, float]()
         for name, (sampler, _) in reversed(self.objective.samplers().items()):
             found |= sampler.diagnostics(unnest(name, samplers))
         if limits := tightest_limits(self.objective, samplers):

@@ -11,7 +11,8 @@ import qbm
 from qbm.data import files, read_file
 from qbm.support.spreadsheets import guarded, unguarded
 
-CLEAN = "größe,smoker,city,visits\n1.5,yes,Zürich,3\n2.25,no,Köln,1200\n-0.5,yes,Zürich,4\n3.75,no,Orléans,0\n"
+CLEAN = "größe,smoker,city,visits\n1.5,yes,Zürich,3\n2.25,no,Köln,1200\n"
+CLEAN += "-0.5,yes,Zürich,4\n3.75,no,Orléans,0\n"
 EXPECTED = {
     "größe": [1.5, 2.25, -0.5, 3.75],
     "smoker": ["yes", "no", "yes", "no"],

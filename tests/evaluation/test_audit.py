@@ -55,7 +55,7 @@ def test_unsound_samplers_fail(sampler, cause):
 
 
 def test_a_model_too_large_to_enumerate_is_audited_against_tempering():
-    bqm = to_bqm(random_problem(LayeredGraph((25, 25)), scale=0.15))
+    bqm = to_bqm(random_problem(LayeredGraph((25, 25)), scale=0.25))
     result = qbm.audit("sa", bqm, n_reads=1000, random_state=0)
     assert result.passed and result.reference == "parallel tempering"
     assert not qbm.audit("cd", bqm, n_reads=1000, random_state=0).passed

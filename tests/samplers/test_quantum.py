@@ -17,7 +17,7 @@ def exact_transverse(problem):
 
 
 def deviation(problem, lines):
-    """The worst error of <z>, <zz> and <x>, each averaged along the world line, in standard errors."""
+    """The worst error of <z>, <zz> and <x>, averaged along the world line, in standard errors."""
     diagonal = reference.statistics(problem, lines.slices[0]).mean(axis=1)
     reads = np.column_stack([diagonal, lines.transverse()[0]])
     exact = np.concatenate([reference.moments(problem), exact_transverse(problem)])

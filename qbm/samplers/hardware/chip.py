@@ -90,7 +90,7 @@ class Chip:
         )
 
     def most_reads(self, n_qubits: int, parameters: dict[str, Any]) -> int:
-        """In one call. Ocean's `max_num_reads` ignores readout, and so passes the run-time limit."""
+        """In one call. Ocean's `max_num_reads` ignores readout, and passes the run-time limit."""
         most = self.properties.get("num_reads_range", (1, 10**9))[1]
         if "problem_run_duration_range" in self.properties:
             limit = self.properties["problem_run_duration_range"][1] / 1e6

@@ -1,4 +1,4 @@
-"""The three ways onto the hardware path: `dwave`, `virtual-qpu`, and a user's structured sampler."""
+"""The ways onto the hardware path: `dwave`, `virtual-qpu`, and a user's structured sampler."""
 
 import warnings
 from dataclasses import dataclass
@@ -73,9 +73,15 @@ class Virtual(HardwareSampler):
 
     def device(self) -> dimod.Sampler:
         return _virtual(
-            self.topology, self.size, self.dead, self.device_beta, self.drift, self.noise, self.bias,
+            self.topology,
+            self.size,
+            self.dead,
+            self.device_beta,
+            self.drift,
+            self.noise,
+            self.bias,
             self.device_seed,
-        )  # fmt: skip
+        )
 
 
 _virtual = lru_cache(maxsize=4, typed=True)(VirtualQPU)
@@ -116,14 +122,14 @@ def structured_part(sampler: dimod.Sampler) -> dimod.Sampler | None:
     if not embedders:
         return sampler
     warnings.warn(
-        f"{type(layers[embedders[-1]]).__name__} is left out: qbm embeds the model on the QPU itself.",
+        f"{type(layers[embedders[-1]]).__name__} is left out: qbm embeds the model itself.",
         stacklevel=2,
     )
     return layers[embedders[-1] + 1]
 
 
 def chip_layout(sampler: HardwareSampler, problem: Problem, seed: int = 0) -> tuple[Array, Array]:
-    """For `qbm.plots.embedding`: every qubit as a segment (2, 2), and the unit that it stands for."""
+    """For `qbm.plots.embedding`: every qubit as a segment (2, 2), and its unit."""
     chip, state = sampler.chip, sampler.prepare(problem, np.random.default_rng(seed))
     labels, lines = segments(chip)
     owners = np.full(len(chip.labels) + 1, -1)

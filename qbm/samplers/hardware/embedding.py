@@ -3,8 +3,9 @@
 An embedding is `owners` (copies, qubits of the chip): the spin that a qubit stands for, or -1.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -23,7 +24,7 @@ def find_embedding(
     graph: Graph, chip: Chip, method: str, max_copies: int, seed: int
 ) -> tuple[str, Array]:
     """The method that worked, and `owners`. "auto" tries native, biclique and general in turn."""
-    methods = METHODS[1:4] if method == "auto" else (method,)
+    methods: tuple[str, ...] = METHODS[1:4] if method == "auto" else (method,)
     if graph.n_spins > len(chip.labels) or (
         graph.n_edges > len(chip.couplers) and method != "adachi"
     ):
@@ -98,9 +99,8 @@ def _general(graph: Graph, chip: Chip, seed: int) -> Iterator[Chains]:
     )
 
 
-def _repeatedly(graph: Graph, chip: Chip, search: object) -> Iterator[Chains]:
+def _repeatedly(graph: Graph, chip: Chip, search: Callable[..., Any]) -> Iterator[Chains]:
     """Search again among the qubits left over, while they are plenty."""
-    assert callable(search)
     source, free = nx.Graph(graph.edges.tolist()), chip.graph.copy()
     alone = [spin for spin in range(graph.n_spins) if spin not in source]
     for _ in range(_MOST_SEARCHES):

@@ -50,7 +50,7 @@ class Lattice:
         n_steps = int(self._step.max()) + 1
         self._qubits = np.full((2, self.n_lines, n_steps), -1)
         self._qubits[self.direction, self.line, self._step] = np.arange(len(start))
-        # crossings[u, a, b]: the step at which line a of direction u meets line b; -1 if it does not.
+        # crossings[u, a, b]: the step at which line a of direction u meets line b, or -1.
         self.crossings = np.full((2, self.n_lines, self.n_lines), -1)
         linked = np.zeros((2, self.n_lines, n_steps), bool)
         for p, q in (chip.couplers.T, chip.couplers.T[::-1]):
@@ -64,7 +64,7 @@ class Lattice:
         self._gaps = np.cumsum(~linked, axis=2)  # equal at two steps if the line is whole between
 
     def whole_lines(self, u: int, n_lines: int, n_across: int) -> Chains:
-        """Adachi's chains: the working qubits of the first lines, as far as the other layer reaches."""
+        """Adachi's chains: the first lines' working qubits, as far as the other layer reaches."""
         reach = self.crossings[u, :n_lines, :n_across].max() + 1
         return [[int(q) for q in line if q >= 0] for line in self._qubits[u, :n_lines, :reach]]
 
@@ -97,7 +97,7 @@ class Lattice:
     def _window(
         self, corner: tuple[int, int], sizes: tuple[int, int]
     ) -> list[tuple[Array, Array, Array]]:
-        """For each direction the lines, and their first and last steps. Faulty lines are skipped."""
+        """Each direction's lines, and their first and last steps. Faulty lines are skipped."""
         spare = [list(range(start, self.n_lines)) for start in corner]
         while all(len(lines) >= size for lines, size in zip(spare, sizes, strict=True)):
             lines = [np.array(lines[:size]) for lines, size in zip(spare, sizes, strict=True)]

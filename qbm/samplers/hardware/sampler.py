@@ -226,14 +226,14 @@ class HardwareSampler(HardwareSettings):
             np.abs(programmed.couplings) > np.minimum(state["largest"], coupling * 1e9) * (1 + 1e-9)
         ).any()
         if (clipped := np.abs(programmed.fields) > field * (1 + 1e-9)).any():
-            # Clamping adds up large fields. One that outweighs all its couplings only pins its spin.
+            # Clamping adds up large fields. One that outweighs its couplings only pins its spin.
             opposed = programmed.largest_fields() - np.abs(programmed.fields)
             beyond |= (programmed.beta * (field - opposed[clipped]) < 3).any()
         if beyond:
             limits = self._limits(state, programmed.beta)
             raise InputError(
                 f"The problem is beyond what this device can hold at its temperature: about"
-                f" {limits.field:.3g} for beta h and {np.max(limits.coupling):.3g} for beta J, in spin units."
+                f" {limits.field:.3g} for beta h and {np.max(limits.coupling):.3g} for beta J."
             )
         return programmed.fields.clip(-field, field)
 
@@ -256,7 +256,12 @@ class HardwareSampler(HardwareSettings):
             device = device.at(clock, seed)
         config = getattr(getattr(self.chip.device, "client", None), "config", None)
         submission = Submission(
-            device, state[ACCOUNT], self.qpu_budget, self.n_retries, self.timeout if self.paid else None,
-            getattr(config, "token", None), self.answers,
-        )  # fmt: skip
+            device,
+            state[ACCOUNT],
+            self.qpu_budget,
+            self.n_retries,
+            self.timeout if self.paid else None,
+            getattr(config, "token", None),
+            self.answers,
+        )
         return submission, ours | parameters

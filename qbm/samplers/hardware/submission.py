@@ -1,4 +1,4 @@
-"""One call to a device: within the budget, with bounded retries, and with no token in any message."""
+"""One call to a device: within the budget, with bounded retries, and no token in any message."""
 
 import secrets
 import threading
@@ -68,7 +68,7 @@ class Submission:
     def send(
         self, bqm: dimod.BQM, parameters: dict[str, Any], seconds: float
     ) -> tuple[Array, Array]:
-        """Spins in the order of the model's variables, and their counts. `seconds` is the estimate."""
+        """Spins in the order of the model's variables, and their counts, for an estimated time."""
 
         def call() -> dimod.SampleSet:
             answer = self.sampler.sample(bqm, **parameters)

@@ -39,7 +39,7 @@ _DRIFT_PERIODS = np.array([170.0, 710.0, 2300.0])  # in calls
 
 
 class VirtualQPU(dimod.Sampler, dimod.Structured):
-    """A structured sampler that anneals its physical qubits thermally, with a QPU's flaws and rules.
+    """A structured sampler that anneals its qubits thermally, with a QPU's flaws and rules.
 
     Parameters
     ----------
@@ -90,7 +90,7 @@ class VirtualQPU(dimod.Sampler, dimod.Structured):
         self._drift, self._noise = drift, noise
         self._phases = rng.uniform(0, 2 * np.pi, len(_DRIFT_PERIODS))
         self._biases = rng.normal(0, bias, max(graph) + 1)
-        self._properties = _RANGES[topology] | {
+        self._properties: dict[str, Any] = _RANGES[topology] | {
             "category": "qpu",
             "chip_id": f"virtual {topology} (simulated)",
             "topology": {"type": topology, "shape": list(shape)},

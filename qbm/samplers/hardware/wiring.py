@@ -49,7 +49,7 @@ class Wiring:
         return int(self._starts[n_copies * self.graph.n_spins])
 
     def sum_loads(self) -> tuple[Array, Array, tuple[float, float]]:
-        """For each limited sum of couplings: its chain couplers, its share of others, and the range."""
+        """For each limited sum: its chain couplers, its share of others, and the range."""
         limited = self.chip.coupling_sums
         pairs = map(tuple, np.sort(self._qubits[self._ends]).tolist())
         loads = np.column_stack([self._in_chain, ~self._in_chain / self._n_couplers])
@@ -60,7 +60,8 @@ class Wiring:
             for couplers in limited[0]
             if used[couplers].all(axis=1).any()
         ]
-        return *np.transpose(totals), limited[1]
+        links, others = np.transpose(totals)
+        return links, others, limited[1]
 
     def program(self, fields: Array, couplings: Array, chain_strength: float) -> dimod.BQM:
         """The first copies, from `fields` (copies, n_spins) and `couplings` (copies, n_edges)."""
@@ -77,7 +78,7 @@ class Wiring:
         )
 
     def vote(self, qubits: Array, n_copies: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """From reads (n_reads, used qubits): spins, and the share of each chain that agrees with them.
+        """From reads (n_reads, used qubits): spins, and the share of each chain that agrees.
 
         Both are (copies, n_reads, n_spins). A coin settles a tie, where Ocean's vote says +1.
         """

@@ -33,7 +33,7 @@ _NARROWEST_LAYER = 20
 
 
 class _Plan(NamedTuple):
-    """Step k of a sweep redraws block `targets[k]` from the blocks `sources[starts[k]:starts[k+1]]`.
+    """Step k redraws block `targets[k]` from the blocks `sources[starts[k]:starts[k+1]]`.
 
     The first `n_odd` steps are the odd layers.
     """
@@ -76,8 +76,8 @@ def _plan(graph: LayeredGraph) -> tuple[_Plan, Array]:
     places = [
         LANES * bound + np.arange(size) for bound, size in zip(bounds, graph.sizes, strict=False)
     ]
-    plan = _Plan(*(np.array(a, np.uint32) for a in arrays), n_odd=sum(map(len, blocks[1::2])))  # type: ignore[misc]
-    return plan, np.concatenate(places)
+    first, second, third = (np.array(array, np.uint32) for array in arrays)
+    return _Plan(first, second, third, sum(map(len, blocks[1::2]))), np.concatenate(places)
 
 
 def _squares(graph: LayeredGraph, couplings: Array, n_squares: int) -> Array:

@@ -83,7 +83,7 @@ def tile_fields(
     if len(tiles.dense):
         # Two spins' sums fill half of AVX2's registers; three would spill.
         for k in range(0, size, 2):
-            other = min(k + 1, size - 1)
+            other = k + 1 if k + 1 < size else k
             sums = load(fields, tiles.order[first + k]), load(fields, tiles.order[first + other])
             sums = _add_layer(tiles.dense, t, 0, k, other, couplings, spins, sums)
             sums = _add_layer(tiles.dense, t, 1, k, other, couplings, spins, sums)

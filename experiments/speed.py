@@ -1,0 +1,310 @@
+"""Our samplers beside their peers: whole calls, on the same problems, reads and sweeps.
+
+Run it on a quiet machine. It needs OpenJij (the extra `test`), and `standard` needs MNIST.
+"""
+
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from dataclasses import dataclass
+from functools import partial, wraps
+from pathlib import Path
+from unittest import mock
+
+import dimod
+import numpy as np
+import pandas as pd
+import peers
+from dwave.samplers import SimulatedAnnealingSampler
+from sklearn.neural_network import BernoulliRBM
+from threadpoolctl import threadpool_limits
+
+import qbm
+from qbm import plots
+from qbm.study import Study, Trial
+
+
+@dataclass(frozen=True)
+class Settings:
+    sampler: str = "sa"
+    seed: int = 0
+    n_repeats: int = 3
+    effort: float = 1.0  # the share of each case's sweeps
+    cases: tuple[str, ...] = tuple(peers.CASES)
+    data: str = "mnist"
+    quantum_cells: tuple[int, ...] = (2, 8)
+    cold_start: bool = True
+
+
+PRESETS = {
+    "quick": {
+        "cases": ("RBM 32x32",),
+        "data": "digits",
+        "quantum_cells": (1,),
+        "cold_start": False,
+    },
+    "paper": {"n_repeats": 11},
+}
+
+
+def grid(s):
+    for case in s.cases:
+        for source in (
+            s.sampler,
+            *(name for name in peers.PEERS if "RBM" in case or name in ("neal", "OpenJij")),
+        ):
+            parallel = source not in ("OpenJij", "BernoulliRBM")
+            for n_threads in sorted({1, os.cpu_count() if parallel else 1}):
+                yield Trial(
+                    classical,
+                    8,
+                    case=case,
+                    source=source,
+                    n_threads=n_threads,
+                    n_repeats=s.n_repeats,
+                    effort=s.effort,
+                    seed=s.seed,
+                )
+    for n_cells in s.quantum_cells:
+        for source in peers.QUANTUM:
+            yield Trial(
+                quantum, 8, n_qubits=8 * n_cells, source=source, n_repeats=s.n_repeats, seed=s.seed
+            )
+    yield Trial(training, 60, data=s.data, seed=s.seed)
+    yield Trial(growth, 3, sampler=s.sampler, seed=s.seed)
+    yield Trial(overhead, 15, seed=s.seed)
+    yield Trial(machine, 30, cold_start=s.cold_start)
+
+
+def timed(call, n_repeats):
+    times = []
+    for _ in range(n_repeats):
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return {"seconds": np.median(times), "spread": np.ptp(times) / np.median(times)}
+
+
+def classical(case, source, n_threads, n_repeats, effort, seed):
+    """Accuracy is measured on the case's largest relative that can be enumerated."""
+    make, size, solvable_size, n_reads, n_sweeps = peers.CASES[case]
+    rng, n_sweeps = np.random.default_rng(seed), max(1, round(effort * n_sweeps))
+    models, solvable = make(size, rng), make(solvable_size, rng)
+    with threadpool_limits(n_threads):
+        reads = peers.reader(source, solvable, n_reads, n_sweeps, n_threads)()
+        call = peers.reader(source, models, n_reads, n_sweeps, n_threads)
+        if ours := source not in peers.PEERS:
+            call()  # compiles
+        row = timed(call, n_repeats * (5 if ours else 1))
+    updates = n_reads * n_sweeps * sum(model.num_variables for model in models)
+    return (
+        row
+        | {
+            "ns_per_update": 1e9 * row["seconds"] / updates,
+            "equivalent_gflops": 4e-9
+            * n_reads
+            * n_sweeps
+            * sum(m.num_interactions for m in models)
+            / row["seconds"],
+        }
+        | peers.moment_error(solvable, reads)
+    )
+
+
+def quantum(n_qubits, source, n_repeats, seed):
+    """1,000 readouts at beta 2 and gamma 1, with the fewest sweeps that are accurate."""
+    cells = [
+        peers.rbm((4, 4), np.random.default_rng([seed, k]), 0.5, "SPIN")[0]
+        for k in range(n_qubits // 8)
+    ]
+    bqm = dimod.quicksum(
+        c.relabel_variables({i: 8 * k + i for i in range(8)}, False) for k, c in enumerate(cells)
+    )
+    for n_sweeps in (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128):
+        call = partial(peers.QUANTUM[source], bqm, 1000, n_sweeps)
+        row = peers.moment_error(cells, np.split(call(), len(cells), axis=1), beta=2.0, gamma=1.0)
+        if row["moment_error"] < 0.04:
+            break
+    return {"n_sweeps": n_sweeps} | row | timed(call, n_repeats)
+
+
+def training(data, seed):
+    """16 hidden units. The peer's best over a grid, and our shortest fit that matches it."""
+    rows = qbm.data.load(data).train
+    train, validation = np.split(rows, [len(rows) * 5 // 6])
+    best = {"log_likelihood": -np.inf}
+    for rate, batch_size in ((0.003, 10), (0.01, 10), (0.1, 10), (0.03, 100), (0.1, 100)):
+        for n_epochs in (1, 3, 10):
+            peer = BernoulliRBM(
+                16, learning_rate=rate, batch_size=batch_size, n_iter=n_epochs, random_state=seed
+            )
+            seconds = timed(partial(peer.fit, train.astype(np.float32)), 1)["seconds"]
+            score = qbm.RBM.from_bqm(peers.bernoulli_bqm(peer), range(train.shape[1])).score(
+                validation
+            )
+            if score > best["log_likelihood"]:
+                best = {
+                    "log_likelihood": score,
+                    "seconds": seconds,
+                    "settings": f"rate {rate}, batch {batch_size}, {n_epochs} epochs",
+                }
+    yield {"source": "BernoulliRBM"} | best
+    for n_updates in (10, 25, 50, 75, 100, 150, 200, 300, 400, 600, 800, 1600, 3200):
+        model = qbm.RBM(16, sampler="gibbs:n_threads=1", n_updates=n_updates, random_state=seed)
+        if (score := model.fit(train).score(validation)) >= best["log_likelihood"]:
+            break
+    seconds = timed(lambda: model.fit(train), 3)["seconds"]
+    yield {
+        "source": "gibbs",
+        "log_likelihood": score,
+        "seconds": seconds,
+        "settings": f"{n_updates} updates",
+    }
+
+
+def growth(sampler, seed):
+    """A ring with ten neighbours per spin."""
+    rng = np.random.default_rng(seed)
+    for name, (n, n_reads, batch) in {
+        "start": (1000, 128, 1),
+        "10 x spins": (10_000, 128, 1),
+        "10 x reads": (1000, 1280, 1),
+        "10 x batch": (1000, 128, 10),
+    }.items():
+        graph = qbm.ising.SparseGraph(n, [(i, (i + k) % n) for i in range(n) for k in range(1, 6)])
+        problem = qbm.ising.Problem(
+            graph, rng.normal(size=(batch, n)), rng.normal(0, 0.3, (1, 5 * n)), np.zeros(batch)
+        )
+        chosen = qbm.samplers.resolve(
+            f"{sampler.partition(':')[0]}:n_reads={n_reads},n_sweeps=100,n_threads=1"
+        )
+        row = timed(partial(chosen.draw, problem, rng), 5)
+        tracemalloc.start()
+        chosen.draw(problem, rng)
+        yield {"size": name, "peak_megabytes": tracemalloc.get_traced_memory()[1] / 1e6} | row
+        tracemalloc.stop()
+
+
+def overhead(seed):
+    """Our work around a sampler's own call, per update of a 64x16 RBM."""
+    problem = (
+        qbm.RBM(sampler="sa", n_updates=300, random_state=seed)
+        .fit(qbm.data.load("digits").train)
+        .machine_.problem
+    )
+    rng, neal_class = np.random.default_rng(seed), SimulatedAnnealingSampler
+    paths = {
+        "neal": ("neal:n_threads=1", neal_class),
+        "any dimod sampler": (neal_class(), neal_class),
+        "hardware": ("virtual-qpu", qbm.samplers.VirtualQPU),
+    }
+    for path, (given, kind) in paths.items():
+        sampler, inside, real = qbm.samplers.resolve(given), [], kind.sample
+        state = sampler.calibrate(problem, sampler.prepare(problem, rng), rng)
+        held = limits.clip(problem) if (limits := sampler.limits(state)) else problem
+
+        @wraps(real)
+        def watched(*arguments, real=real, inside=inside, **options):
+            started, answer = time.perf_counter(), real(*arguments, **options)
+            inside.append(time.perf_counter() - started)
+            return answer
+
+        with mock.patch.object(kind, "sample", watched):
+            started = time.perf_counter()
+            for _ in range(100):
+                sampler.read(held, state, rng)
+            total = time.perf_counter() - started
+        yield {"path": path, "sampler_ms": 10 * sum(inside), "our_ms": 10 * (total - sum(inside))}
+
+
+def machine(cold_start):
+    square, info = np.ones((1500, 1500), np.float32), Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    name = next(
+        (line.split(": ")[1] for line in lines if "model name" in line), platform.processor()
+    )
+    row = {
+        "processor": name,
+        "avx512": any("avx512f" in line for line in lines),
+        "cores": os.cpu_count(),
+    }
+    row["matrix_gflops"] = 2e-9 * 1500**3 / timed(lambda: square @ square, 7)["seconds"]
+    fit = "import qbm; qbm.RBM(sampler='sa', n_updates=2).fit(qbm.data.load('digits').train)"
+    commands = {"import": ["-c", "import qbm"], "help": ["-m", "qbm", "--help"]}
+    commands |= {"first_fit": ["-c", fit], "later_fit": ["-c", fit]} if cold_start else {}
+    with tempfile.TemporaryDirectory() as cache:
+        for key, arguments in commands.items():
+            started = time.perf_counter()
+            subprocess.run(
+                [sys.executable, *arguments],
+                env=os.environ | {"NUMBA_CACHE_DIR": cache},
+                check=True,
+                capture_output=True,
+            )
+            row[f"{key}_seconds"] = time.perf_counter() - started
+    return row
+
+
+def report(settings, results):
+    table = results["classical"]
+    one_thread = table[table.n_threads == 1].set_index(["case", "source"]).seconds
+    table["times_neal"] = table.case.map(one_thread.xs("neal", level="source")) / table.seconds
+    table["share_of_matrix_rate"] = (
+        table.equivalent_gflops / table.n_threads / results["machine"].matrix_gflops[0]
+    )
+    shown = [
+        "case",
+        "source",
+        "n_threads",
+        "seconds",
+        "spread",
+        "ns_per_update",
+        "times_neal",
+        "share_of_matrix_rate",
+    ]
+    yield "sampling", table[[*shown, "moment_error", "sampling_noise"]]
+    yield (
+        "others",
+        pd.concat(
+            [
+                results[name].assign(part=name)
+                for name in ("quantum", "training")
+                if name in results.names
+            ]
+        ).filter(
+            [
+                "part",
+                "n_qubits",
+                "source",
+                "n_sweeps",
+                "moment_error",
+                "log_likelihood",
+                "settings",
+                "seconds",
+                "spread",
+            ]
+        ),
+    )
+    for name in ("growth", "overhead", "machine"):
+        yield f"{name}-table", results[name].drop(columns="seed", errors="ignore")
+    figure, axes = plots.figure(1, len(settings.cases), "One thread, whole calls", (3.2, 2.6))
+    for panel, (case, rows) in zip(
+        axes, table[table.n_threads == 1].groupby("case", sort=False), strict=True
+    ):
+        panel.bar_label(panel.barh(rows.source, rows.ns_per_update), fmt="%.3g", padding=2)
+        panel.set(
+            title=case,
+            xscale="log",
+            xlabel="ns per spin update",
+            xlim=(0.3, 6000),
+            ylim=(len(rows) - 0.5, -0.5),
+        )
+    yield "speed", figure
+
+
+if __name__ == "__main__":
+    Study("speed", Settings, grid, report, PRESETS, alone=True).main()
