@@ -66,6 +66,9 @@ def read_file(
             raise InputError(
                 "It is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8."
             )
+        if "\0" in text:
+            line = text.count("\n", 0, text.index("\0")) + 1
+            raise InputError(f"Row {line} holds a NUL byte. Save the file again as CSV UTF-8.")
         separator = _separator(text)
         return to_table(
             _lines(text, separator), header, marks, set() if separator == ";" else {"."}, as_text
@@ -132,6 +135,8 @@ def _worksheet(file: Path, name: str | None) -> list[Line]:
                 lines = [Line(k, cells) for k, cells in enumerate(sheet.values, 1)]
                 filled[sheet.title] = [line for line in lines if not line.is_blank()]
     tables = [title for title, lines in filled.items() if len(lines) > 1]
+    # A sheet with a single column, beside a wider one, holds notes.
+    tables = [t for t in tables if any(len(line.filled()) > 1 for line in filled[t][:50])] or tables
     if len(tables) > 1:
         raise InputError(
             f"It has the sheets {', '.join(map(repr, tables))}. Choose one with --sheet."

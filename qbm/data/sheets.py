@@ -135,10 +135,10 @@ def _has_header(first: Line, body: list[Line]) -> bool:
         return False
     if not numbers and not like:
         return True
-    column = (unlike + new_words + [0])[0]
+    k = (unlike + new_words + [0])[0]
     raise InputError(
-        f"Row {first.number} may be a header or data: column {column + 1} has"
-        f" {str(names[column])!r},"
+        f"Row {first.number} may be a header or data: column {k + 1} has"
+        f" {str(names[k])!r},"
         " which is unlike the cells below it. Pass --header or --no-header."
     )
 

@@ -76,6 +76,7 @@ def test_no_row_is_lost_or_gained_at_the_top(text, rows, tmp_path):
         ('a,b\n1,"x\n2,y\n', "Row 2 has a quotation mark"),
         ("2019,2020,2021\n1,5,3\n2,4,4\n", "Row 1 may be a header or data"),
         ("a,b\n", "no rows"),
+        ("a,b\n1,x\0y\n2,z\n", "Row 2 holds a NUL"),
         ("", "no rows"),
     ],
 )
