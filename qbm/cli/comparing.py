@@ -48,7 +48,7 @@ def compare(
                     "compare runs many fits and keeps no checkpoints. On a paid solver, use train."
                 )
             model = replace(choice, model=kind).build(sampler, data.train)
-            model.rehearse(data.train, data.train_labels, data.test)
+            model.rehearse(data.train, data.train_labels, data.test, data.test_labels)
             job = (_classify, f"{kind} ({name})") if classify else (_generate, name)
             jobs += [(*job, clone(model).set_params(random_state=seed), seed) for seed in seeds]
     if classify:

@@ -12,8 +12,9 @@ from sklearn.base import is_classifier
 
 import qbm
 from qbm.cli.scores import score
+from qbm.data.cells import Reading, is_missing
 from qbm.data.encoding import check_complete
-from qbm.data.files import as_table, check_writable, write_file
+from qbm.data.files import as_table, check_width, check_writable, write_file
 from qbm.data.sources import Source
 from qbm.estimators.base import Estimator
 from qbm.support.console import print_json, print_table, say
@@ -64,34 +65,44 @@ def open_model(path: Path, classifier: bool | None = None) -> Any:
     return model
 
 
-def _read(model: Any, source: Source) -> tuple[Any, Any]:
-    """A data set's test rows or all of a file, and any labels that come apart from them."""
+def _read(model: Any, source: Source, label: str | None = None) -> tuple[Any, Any, str]:
+    """The rows, any labels that come apart from them, and which rows they are."""
     if source.is_named:
         data = source.split()
-        return data.test, data.test_labels
-    # A column that was text in training is text now, even if these rows have only digits in it.
-    columns = model.encoding_.columns if model.encoding_ else []
-    numbers = {column.name for column in columns if column.width and not column.is_text}
-    label = source.label or getattr(model, "label_name_", None)
-    # Columns that the model does not use pass through as they were typed.
-    parts = source.read(
-        as_text=lambda name: bool(columns) and name not in numbers and name != label
-    )
-    rows = parts.get("x_test", parts["x"])
+        return data.test, data.test_labels, "test rows"
+    columns = {column.name: column for column in model.encoding_.columns} if model.encoding_ else {}
+
+    def reading(name: str) -> Reading:
+        if name == label or not columns:
+            return "auto"
+        if name not in columns or not columns[name].width:
+            return "verbatim"
+        # A column that was text in training is text now, even if these rows have only digits in it.
+        named = any(map(is_missing, columns[name].values))
+        return "names" if named else "text" if columns[name].is_text else "auto"
+
+    parts = source.read(reading=reading)
+    part = "_test" if "x_test" in parts else ""
+    rows = parts[f"x{part}"]
     rows = rows if isinstance(rows, pd.DataFrame) else rows.reshape(len(rows), -1)
-    return as_table(rows) if model.encoding_ else rows, parts.get(
-        "y_test" if "x_test" in parts else "y"
-    )
+    if columns or source.label or source.drop_missing:
+        rows = as_table(rows)
+    if columns:
+        check_width(
+            rows, [*columns, *source.ignore, str(label), str(getattr(model, "label_name_", ""))]
+        )
+    which = "X_test" if part else "all rows of the file, training rows too if it holds them"
+    return rows, parts.get(f"y{part}"), which
 
 
 def evaluate(path: Path, source: Source, method: str, n_steps: int | None, as_json: bool) -> None:
     model = open_model(path)
-    rows, labels = _read(model, source)
+    label = source.label or getattr(model, "label_name_", None)
+    rows, labels, scored_on = _read(model, source, label)
     if isinstance(rows, pd.DataFrame):
         used = (
             [column.name for column, _ in model.encoding_.used] if model.encoding_ else list(rows)
         )
-        label = source.label or getattr(model, "label_name_", None)
         if label and label not in rows:
             raise unknown("column", label, rows.columns)
         needed = rows[[name for name in rows if name in used or name == label]]
@@ -104,11 +115,6 @@ def evaluate(path: Path, source: Source, method: str, n_steps: int | None, as_js
         )
         if rows.empty:
             raise InputError("Every row has a missing cell.")
-    scored_on = (
-        "test rows"
-        if source.is_named
-        else "all rows of the file, training rows too if it holds them"
-    )
     result = score(model, rows, labels, method=method, n_steps=n_steps) | {"scored_on": scored_on}
     print_json(result) if as_json else print_table([result])
 
@@ -119,7 +125,7 @@ def sample(path: Path, n_samples: int, seed: int | None, output: Output) -> None
 
 def predict(path: Path, source: Source, output: Output) -> None:
     model = open_model(path, classifier=True)
-    rows, _ = _read(model, source)
+    rows = _read(model, source)[0]
     probabilities, name = model.predict_proba(rows), model.label_name_ or "label"
     answers = {f"predicted {name}": model.classes_[probabilities.argmax(axis=1)]}
     answers |= {
@@ -135,7 +141,7 @@ def predict(path: Path, source: Source, output: Output) -> None:
 
 def impute(path: Path, source: Source, output: Output) -> None:
     model = open_model(path, classifier=False)
-    rows, _ = _read(model, source)
+    rows = _read(model, source)[0]
     filled = model.complete(rows)
     if isinstance(rows, pd.DataFrame) and not isinstance(filled, pd.DataFrame):
         filled = pd.DataFrame(filled, columns=rows.columns)

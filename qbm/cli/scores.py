@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from qbm.data.encoding import same_value
 from qbm.support.errors import InputError
 
 
@@ -19,7 +18,7 @@ def score(model: Any, rows: Any, labels: Any, **method: Any) -> dict[str, Any]:
             "method": found.method,
         }
     check_labelled(labels)
-    right = np.mean([same_value(*pair) for pair in zip(model.predict(rows), labels, strict=True)])
+    right = model.score(rows, labels)
     return {
         "rows": len(rows),
         "accuracy": float(right),

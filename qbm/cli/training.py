@@ -45,6 +45,7 @@ class Run:
         data = self.source.split()
         if self.choice.classifies:
             check_labelled(data.train_labels)
+            check_labelled(data.test_labels)
         rows, labels, held_out = (
             data.train,
             data.train_labels if self.choice.classifies else None,
@@ -80,7 +81,7 @@ def start(run: Run, out: Path | None, as_json: bool) -> None:
     data, arguments = run.data()
     # Bad settings or test rows are refused before a folder is made, and before the long work.
     model = run.choice.build(run.build_sampler(Path()), arguments["X"])
-    _say_rules(model.rehearse(arguments["X"], arguments["y"], data.test))
+    _say_rules(model.rehearse(arguments["X"], arguments["y"], data.test, data.test_labels))
     with output_folder(out, f"{run.choice.model}-{data.name}") as folder:
         _record(folder, replace(run, source=run.source.from_anywhere()))
         _train(run, folder, data, arguments, as_json)

@@ -3,14 +3,17 @@
 import re
 import unicodedata
 from collections import Counter
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from qbm.data.encoding import truth
+from qbm.data.levels import says_yes_or_no, spelling
 from qbm.support.errors import InputError
 
+# How a column is read: as numbers if it can be; as text, in which NA and the like are missing; as
+# names, among which NA may be one; or not at all.
+Reading = Literal["auto", "text", "names", "verbatim"]
 _MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>"}
 _MISSING_NUMBER = {"?", "-", ".", "none", "\N{EN DASH}", "\N{EM DASH}"}
 _DECORATION = re.compile(r"^([+-]?)[$€£¥']\s?|\s?[$€£¥%]$")
@@ -55,8 +58,8 @@ def readings(cell: Any) -> dict[str, float]:
 class Cells:
     """One column, parsed once for each distinct cell. `lines` are its rows' places in the file."""
 
-    def __init__(self, name: str, cells: Any, lines: pd.Index, as_text: bool) -> None:
-        self.name, self._lines = name, lines
+    def __init__(self, name: str, cells: Any, lines: pd.Index, reading: Reading) -> None:
+        self.name, self._lines, self._reading, self._cells = name, lines, reading, cells
         self._codes, distinct = pd.factorize(np.asarray(cells, object), use_na_sentinel=False)
         self._values = ["" if pd.isna(cell) else tidy(cell) for cell in distinct]
         self._counts = np.bincount(self._codes)
@@ -65,7 +68,7 @@ class Cells:
         self._strangers = ~numbers & [not is_missing(value) for value in self._values]
         coded = any(isinstance(value, str) and _CODE.fullmatch(value) for value in self._values)
         self._numeric = self._counts[numbers].sum() > self._counts[self._strangers].sum()
-        self._numeric &= not (as_text or coded)
+        self._numeric &= reading == "auto" and not coded
 
     def decimal_marks(self) -> set[str]:
         """Those that some cell of a numeric column proves."""
@@ -73,17 +76,9 @@ class Cells:
 
     def typed(self, marks: set[str]) -> pd.Series:
         """`marks` are the decimal marks that the rest of the file suggests."""
-        meanings = [
-            truth(next(iter(r.values()), v))
-            for v, r in zip(self._values, self._readings, strict=True)
-        ]
-        all_truths = all(
-            m is not None or is_missing(v) for m, v in zip(meanings, self._values, strict=True)
-        )
-        if self._numeric and not (all_truths and self._strangers.any()):
-            values: Any = self._numbers(self.decimal_marks() or marks)
-        else:
-            values = self._texts(meanings if all_truths else None)
+        if self._reading == "verbatim":
+            return pd.Series(self._cells, self._lines, object, self.name).mask(lambda s: s == "")
+        values = self._numbers(self.decimal_marks() or marks) if self._numeric else self._texts()
         return pd.Series(values[self._codes], self._lines, name=self.name).infer_objects()
 
     def _numbers(self, marks: set[str]) -> Any:
@@ -108,24 +103,20 @@ class Cells:
             return numbers.astype(np.int64)
         return pd.array(numbers, "Int64") if (whole | np.isnan(numbers)).all() else numbers
 
-    def _texts(self, meanings: list[int | None] | None) -> Any:
+    def _texts(self) -> Any:
         """Yes and no take their commonest spelling, in whatever letter case they came."""
         texts = [str(value) for value in self._values]
-        keys: list[Any] = meanings or [
-            t.casefold() if len(t) > 1 and truth(t) is not None else t for t in texts
-        ]
-        spellings: dict[Any, Counter[str]] = {}
+        present = [text for text in texts if not is_missing(text)]
+        yes_or_no = bool(present) and says_yes_or_no(present)
+        missing = {""} if self._reading == "names" else _MISSING
+        if yes_or_no or not self._strangers.any():
+            missing = _MISSING | _MISSING_NUMBER
+        keys = [text.casefold() if yes_or_no else spelling(text) for text in texts]
+        spellings: dict[str, Counter[str]] = {}
         for key, text, count in zip(keys, texts, self._counts, strict=True):
             spellings.setdefault(key, Counter())[text] += count
-        return np.array(
-            [
-                None
-                if key is None or text.casefold() in _MISSING
-                else spellings[key].most_common(1)[0][0]
-                for key, text in zip(keys, texts, strict=True)
-            ],
-            object,
-        )
+        commonest = [spellings[key].most_common(1)[0][0] for key in keys]
+        return np.array([None if t.casefold() in missing else t for t in commonest], object)
 
     def _error(self, k: int, cause: str) -> InputError:
         line = self._lines[np.argmax(self._codes == k)]

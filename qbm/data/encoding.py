@@ -4,29 +4,22 @@ import re
 import warnings
 from dataclasses import asdict, dataclass
 from itertools import accumulate, pairwise
+from numbers import Number
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from qbm.data.levels import Levels, as_number, says_yes_or_no, spelling, truth
 from qbm.ising import Array
 from qbm.support.errors import InputError, unknown
 
 MAX_LEVELS = 100
 N_BINS = 8
-_TRUTH = dict.fromkeys(["yes", "y", "true", "t", "on"], 1) | dict.fromkeys(
-    ["no", "n", "false", "f", "off"], 0
-)
+_MOST_NEW_LEVELS = 0.5  # as a share of the rows
 _IDENTIFIER_NAME = re.compile(
     r"(.*[\W_])?(id|index|key|uuid)|(?-i:.*[a-z]I[dD])|unnamed: \d+|", re.IGNORECASE
 )
-
-
-def truth(value: Any) -> int | None:
-    """1 or 0 for a boolean, for 1 or 0, and for words like yes or no in any letter case."""
-    if isinstance(value, str):
-        return _TRUTH.get(value.strip().casefold())
-    return int(value) if value in (0, 1) else None
 
 
 @dataclass(frozen=True)
@@ -72,37 +65,35 @@ class Column:
         """(rows, width), with NaN where a cell is missing."""
         codes, distinct = pd.factorize(cells)
         units = np.full((len(distinct) + 1, self.width), np.nan)  # code -1: missing
+        levels, new = Levels(self.values), []
         for k, value in enumerate(distinct):
-            encoded = self._encode_value(value)
+            encoded = self._encode_value(value, levels)
             if encoded is None:
-                raise InputError(
-                    f"Row {cells.index[np.argmax(codes == k)]}, column {self.name!r}: cannot encode"
-                    f" {str(value)!r}. The training rows gave the rule: {self.rule()}."
-                )
-            units[k] = encoded
-        if self.kind == "category" and (new := distinct[units[:-1].sum(axis=1) == 0]).size:
+                new.append(k)
+            units[k] = 0 if encoded is None else encoded
+        # A rare level may fall among the test rows. Many new ones mean that this is another column.
+        if new and (self.kind != "category" or np.isin(codes, new).mean() > _MOST_NEW_LEVELS):
+            raise InputError(
+                f"Row {cells.index[np.argmax(codes == new[0])]}, column {self.name!r}:"
+                f" cannot encode {str(distinct[new[0]])!r}. The training rows gave the rule:"
+                f" {self.rule()}. Correct the value, or train on rows that include it."
+            )
+        if new:
             warnings.warn(
-                f"Column {self.name!r} has levels that no training row had, such as {new[0]!r}."
-                " None of its units is on for them.",
+                f"Column {self.name!r} has levels that no training row had, such as"
+                f" {str(distinct[new[0]])!r}. None of its units is on for them.",
                 stacklevel=2,
             )
         return units[codes]
 
-    def _encode_value(self, value: Any) -> Any:
-        if self.kind == "category":
-            return [same_value(level, value) for level in self.values]
-        if self.kind == "binary":
-            if [truth(level) for level in self.values] == [0, 1]:
-                return truth(_as_number(value, otherwise=value))
-            return next(
-                (k for k, level in enumerate(self.values) if same_value(level, value)), None
-            )
-        number = _as_number(value, otherwise=np.nan)
-        if self.kind == "number":
-            return number if np.isfinite(number) else None
-        if self.kind == "probability":
-            return number if 0 <= number <= 1 else None
-        return np.greater(number, self.cuts) if np.isfinite(number) else None
+    def _encode_value(self, value: Any, levels: Levels) -> Any:
+        if self.kind in ("binary", "category"):
+            k = levels.index(value)
+            return k if k is None or self.kind == "binary" else np.arange(self.width) == k
+        number = as_number(value, otherwise=np.nan)
+        if not np.isfinite(number) or (self.kind == "probability" and not 0 <= number <= 1):
+            return None
+        return np.greater(number, self.cuts) if self.kind == "ordered" else number
 
     def decode(self, units: Array) -> Array:
         """The value that `units` (rows, width), which may be probabilities, stand for."""
@@ -112,35 +103,21 @@ class Column:
         return pd.Series(self.values).to_numpy()[chosen]
 
 
-def _as_number(value: Any, otherwise: Any) -> Any:
-    try:
-        return float(value)
-    except (TypeError, ValueError):
-        return otherwise
-
-
-def same_value(level: Any, value: Any) -> bool:
-    # A file of new rows may hold only the numbers of a column that also had text.
-    if isinstance(level, str) != isinstance(value, str):
-        return bool(
-            _as_number(level, level) == _as_number(value, value) or str(level) == str(value)
-        )
-    if isinstance(level, str) and len(level) > 1 and truth(level) is not None:
-        return level.casefold() == value.strip().casefold()
-    return bool(level == value)
-
-
 def _learn_column(name: str, cells: pd.Series, numbers: str) -> Column:
     declared = isinstance(cells.dtype, pd.CategoricalDtype)
     cells = cells.astype(object).infer_objects() if declared or cells.dtype == object else cells
+    if cells.dtype == object and all(isinstance(cell, Number) for cell in cells):
+        cells = cells.astype(float)  # Parquet's decimals
     numeric = pd.api.types.is_numeric_dtype(cells)
     if numeric and not np.isfinite(cells.to_numpy(float)).all():
         row = cells.index[np.argmin(np.isfinite(cells.to_numpy(float)))]
         raise InputError(f"Row {row}, column {name!r}: the value is inf.")
     levels = sorted(cells.unique().tolist() if numeric else map(str, cells.unique()))
-    if (pair := _two_values(levels)) is not None:
+    levels = levels if numeric else list({spelling(level): level for level in levels}.values())
+    kept = numbers == "number" and numeric and not declared and not isinstance(levels[0], bool)
+    if not kept and (pair := _two_values(levels)) is not None:
         return Column(name, "binary", pair, [])
-    if not declared and _is_identifier(name, levels, len(cells), numeric):
+    if not declared and len(levels) > 2 and _is_identifier(name, levels, len(cells), numeric):
         return Column(name, "identifier", [], [])
     if numeric and not declared and numbers != "ordered":
         return Column(name, numbers, [], [])
@@ -158,10 +135,10 @@ def _learn_column(name: str, cells: pd.Series, numbers: str) -> Column:
 
 def _two_values(levels: list[Any]) -> list[Any] | None:
     """The values of 0 and of 1, if the column is binary."""
-    meanings = {truth(level) for level in levels}
-    if None not in meanings and (len(meanings) == 2 or not isinstance(levels[0], str)):
+    if says_yes_or_no(levels):
         spelled = {truth(level): level for level in levels}  # lower case sorts last, and wins
-        return [spelled[k] if k in spelled else type(levels[0])(k) for k in (0, 1)]
+        absent = ("no", "yes") if isinstance(levels[0], str) else map(type(levels[0]), (0, 1))
+        return [spelled.get(k, other) for k, other in enumerate(absent)]
     if levels == [-1]:
         return [-1, 1]
     return levels if len(levels) == 2 and not all(map(_is_grey, levels)) else None
@@ -201,6 +178,15 @@ def check_complete(table: pd.DataFrame) -> None:
                 f" of {table.isna().to_numpy().sum():,} missing cells. Drop such rows"
                 " (--drop-missing), or fill them from a trained model (qbm impute)."
             )
+
+
+def _typed_like(values: pd.Series, cells: pd.Series) -> pd.Series:
+    """In the type of `cells`, unless that would lose a value."""
+    try:
+        typed = values.astype(cells.dtype) if cells.notna().any() else values.infer_objects()
+    except (TypeError, ValueError):
+        return values.infer_objects()
+    return typed if typed.notna().all() else values.infer_objects()
 
 
 def _with_text_names(table: pd.DataFrame) -> pd.DataFrame:
@@ -281,5 +267,5 @@ class Encoding:
             cells = table[names[column.name]]
             if cells.isna().any():
                 values = cells.astype(object).where(cells.notna(), column.decode(units[:, place]))
-                filled[names[column.name]] = values.infer_objects()
+                filled[names[column.name]] = _typed_like(values, cells)
         return filled

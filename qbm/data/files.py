@@ -2,8 +2,9 @@
 
 import csv
 import io
+import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 
+from qbm.data.cells import Reading
 from qbm.data.sheets import Line, to_table
 from qbm.ising import Array
 from qbm.support.errors import InputError, check_choice, unknown
@@ -32,7 +34,7 @@ def read_file(
     header: bool | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
-    as_text: Callable[[str], bool] = lambda name: False,
+    reading: Callable[[str], Reading] = lambda name: "auto",
 ) -> Any:
     """A DataFrame indexed by row number or, from npy and npz, a dictionary of arrays.
 
@@ -40,8 +42,8 @@ def read_file(
     ----------
     header, decimal, sheet
         Needed only where the file is ambiguous, which an error then says.
-    as_text
-        Says, by its name, whether a column must not be read as numbers.
+    reading
+        Says, by its name, how a column is read: "auto", "text", "names" or "verbatim".
     """
     check_choice("decimal mark", decimal, (None, ".", ","))
     file, marks = Path(path), {decimal} if decimal else set()
@@ -57,7 +59,7 @@ def read_file(
         if kind == ".parquet":
             return _parquet(file)
         if kind == ".xlsx":
-            return to_table(_worksheet(file, sheet), header, marks, {"."}, as_text)
+            return to_table(_worksheet(file, sheet), header, marks, {"."}, reading)
         text = str(
             charset_normalizer.from_path(file, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
             or ""
@@ -69,9 +71,10 @@ def read_file(
         if "\0" in text:
             line = text.count("\n", 0, text.index("\0")) + 1
             raise InputError(f"Row {line} holds a NUL byte. Save the file again as CSV UTF-8.")
-        separator = _separator(text)
+        separator = _separator(text, commas_separate=decimal != "," or '"' in text)
+        doubtful = separator == ";" or (separator != "," and re.search(r"\d,\d{3}", text))
         return to_table(
-            _lines(text, separator), header, marks, set() if separator == ";" else {"."}, as_text
+            _lines(text, separator), header, marks, set() if doubtful else {"."}, reading
         )
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
@@ -95,15 +98,15 @@ def _check_size(file: Path, kind: str) -> None:
         )
 
 
-def _separator(text: str) -> str:
-    sample = "\n".join(text[:200_000].splitlines()[:60]) + "\n"
-    dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
+def _separator(text: str, commas_separate: bool) -> str:
+    sample = text[:200_000].splitlines()[:60]
+    candidates = [","] * commas_separate + [";", "\t", "|"]
+    dialect = clevercsv.Detector().detect("\n".join(sample) + "\n", delimiters=candidates)
     if dialect and dialect.delimiter:
         return dialect.delimiter
     # NumPy's savetxt separates by spaces, but so do the words in a single column of text.
-    return (
-        "," if any(c.isalpha() and c not in "eE" for c in "".join(sample.splitlines()[1:])) else " "
-    )
+    has_words = any(c.isalpha() and c not in "eE" for c in "".join(sample[1:]))
+    return candidates[0] if has_words else " "
 
 
 def _lines(text: str, separator: str) -> Iterator[Line]:
@@ -166,10 +169,26 @@ def as_table(rows: Array | pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def check_width(table: Any, known: Iterable[str]) -> None:
+    """Columns that have no names match by place, so an extra one may have shifted the others."""
+    unnamed = isinstance(table, pd.DataFrame) and all(re.fullmatch(r"column\d+", c) for c in table)
+    if unnamed and (extra := [name for name in table if name not in set(known)]):
+        raise InputError(
+            f"The data has {table.shape[1]} columns without names, and training had no {extra[0]}."
+            f" If the others are in their places, pass --ignore {','.join(extra[:5])}."
+        )
+
+
 def check_writable(path: PathLike, overwrite: bool) -> None:
     check_choice("file type", Path(path).suffix.lower(), _WRITTEN)
     if Path(path).exists() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
+    if Path(path).suffix.lower() == ".xlsx" and zipfile.is_zipfile(path):
+        with Path(path).open("rb") as stream:
+            if len(openpyxl.load_workbook(stream, read_only=True).sheetnames) > 1:
+                raise InputError(
+                    f"{path} has several sheets, which would be lost. Choose another name."
+                )
 
 
 def write_file(path: PathLike, table: pd.DataFrame) -> None:
@@ -185,5 +204,6 @@ def write_file(path: PathLike, table: pd.DataFrame) -> None:
     with replacing(path) as file:
         if kind == ".npy":
             np.save(file, table.to_numpy())
-        else:
-            table.to_parquet(file, index=False)
+        else:  # a Parquet column has one type
+            mixed = [c for c in table if pd.api.types.infer_dtype(table[c]).startswith("mixed")]
+            table.astype(dict.fromkeys(mixed, "string")).to_parquet(file, index=False)

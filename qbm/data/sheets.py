@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from qbm.data.cells import Cells, is_missing, readings, tidy
+from qbm.data.cells import Cells, Reading, is_missing, readings, tidy
 from qbm.support.errors import InputError
 
 _SAMPLE = 300
@@ -29,7 +29,7 @@ class Line(NamedTuple):
 
 def to_table(
     all_lines: Iterable[Line], header: bool | None, marks: set[str], usual_marks: set[str],
-    as_text: Callable[[str], bool],
+    reading: Callable[[str], Reading],
 ) -> pd.DataFrame:  # fmt: skip
     """A table whose index is the line number in the file.
 
@@ -43,8 +43,8 @@ def to_table(
     n_used = max(len(line.filled()) for line in lines[:_SAMPLE])
     first = next((k for k, line in enumerate(lines) if not _is_title(line, width, n_used)), 0)
     left_out, lines = lines[:first], lines[first:]
-    while len(lines) > 2 and _is_footer(lines[-1], lines[-2], n_used):
-        left_out.append(lines.pop())
+    last = _end_of_table(lines, n_used)
+    left_out, lines = left_out + lines[last:], lines[:last]
     if len(lines[0].cells) == width - 1 and not all(map(readings, lines[0].filled())):
         ends_empty = all(tidy(line.cells[-1]) == "" for line in lines[1:_SAMPLE])
         cells = (
@@ -54,6 +54,11 @@ def to_table(
     lines = [_fitted(line, width) for line in lines]
     if header is None:
         header = _has_header(lines[0], lines[1:_SAMPLE])
+        if first and not header:
+            raise InputError(
+                f"Row {left_out[0].number} is unlike the rows below, and no header follows. If it"
+                " is a title, pass --no-header; if it names one column of numbers, --decimal ,"
+            )
     names = [str(tidy(cell)) if header else "" for cell in lines[0].cells]
     if header:
         left_out += [line for line in lines[1:] if line.cells == lines[0].cells]
@@ -67,11 +72,18 @@ def to_table(
             stacklevel=2,
         )
 
-    index, columns = pd.Index([line.number for line in lines]), list[Cells]()
-    for name, cells in zip(names, np.array([line.cells for line in lines], object).T, strict=True):
-        if name or any(tidy(cell) != "" for cell in cells):
-            name = name or (f"Unnamed: {len(columns)}" if header else f"column{len(columns) + 1}")
-            columns.append(Cells(name, cells, index, as_text(name)))
+    index, grid = (
+        pd.Index([line.number for line in lines]),
+        np.array([x.cells for x in lines], object).T,
+    )
+    used = [
+        k for k, cells in enumerate(grid) if names[k] or any(tidy(cell) != "" for cell in cells)
+    ]
+    columns = []
+    # Without a header a column is known by its place, so an empty one in the middle stays.
+    for place, k in enumerate(used if header else range(used[0], used[-1] + 1)):
+        name = names[k] or (f"Unnamed: {place}" if header else f"column{place + 1}")
+        columns.append(Cells(name, grid[k], index, reading(name)))
     marks = marks or set().union(*(column.decimal_marks() for column in columns)) or usual_marks
     return pd.concat([column.typed(marks) for column in columns], axis=1)
 
@@ -98,25 +110,43 @@ def _is_title(line: Line, width: int, n_used: int) -> bool:
     return starts_with_words and (sparse or len(line.cells) < width - 1)
 
 
-def _is_footer(line: Line, above: Line, n_used: int) -> bool:
-    filled = line.filled()
-    if not isinstance(filled[0], str) or readings(filled[0]):
+def _end_of_table(lines: list[Line], n_used: int) -> int:
+    """Before any notes that stand apart from the table, and before a row of its totals."""
+    end = len(lines)
+    for k in range(len(lines) - 1, 1, -1):
+        filled = lines[k].filled()
+        if len(filled) > 1 or n_used == 1 or readings(filled[0]):
+            break
+        if len(lines[k].cells) == 1 or lines[k].number > lines[k - 1].number + 1:
+            end = k
+    return end - _is_total(lines[end - 1], lines[: end - 1])
+
+
+def _is_total(line: Line, above: list[Line]) -> bool:
+    if len(above) < 2 or not _TOTAL.fullmatch(str(line.filled()[0])):
         return False
-    apart = len(line.cells) == 1 or line.number > above.number + 1 or len(above.filled()) == 1
-    is_total = _TOTAL.fullmatch(filled[0]) and filled[0] not in above.cells
-    return bool(is_total) or (len(filled) == 1 < n_used and apart)
+    for k, cell in enumerate(line.cells):
+        for mark, total in readings(tidy(cell)).items():
+            column = [readings(tidy(x.cells[k])).get(mark, 0) for x in above if k < len(x.cells)]
+            if np.isclose(sum(column), total, rtol=1e-3):
+                return True
+    return len(line.filled()) == 1  # formulas without stored results
 
 
 def _has_header(first: Line, body: list[Line]) -> bool:
     """Each column says whether its first cell is like the rest."""
     names = list(map(tidy, first.cells))
     like, unlike, new_words = list[int](), list[int](), list[int]()
+    outside: list[bool] = []
     columns = [[tidy(line.cells[k]) for line in body] for k in range(len(names))]
     for k, (name, column) in enumerate(zip(names, columns, strict=True)):
         cells = [cell for cell in column if not is_missing(cell)]
         if is_missing(name) or not cells:
             continue
-        numeric = sum(bool(readings(cell)) for cell in cells) > len(cells) / 2
+        values = [next(iter(found.values())) for cell in cells if (found := readings(cell))]
+        numeric = len(values) > len(cells) / 2
+        if numeric and (own := readings(name)):
+            outside.append(not min(values) <= next(iter(own.values())) <= max(values))
         if str(name).casefold() in {
             str(cell).casefold() for cell in cells if cell != name or not _repeats(first, body)
         }:
@@ -125,13 +155,16 @@ def _has_header(first: Line, body: list[Line]) -> bool:
             (unlike if numeric else new_words).append(k)
     numbers = [next(iter(found.values())) for name in names if (found := readings(name))]
     counts_up = len(numbers) > 2 and len(set(np.diff(numbers))) == 1 and numbers[1] > numbers[0]
-    if counts_up and len(like) <= 2 and numbers[0] in (0, 1) and numbers[1] == numbers[0] + 1:
+    # Wavelengths or years lie outside every column's range, which a row of data hardly ever does.
+    numbered = (counts_up and not like) or (len(body) >= 10 and len(outside) > 1 and all(outside))
+    if counts_up and numbers[:2] in ([0, 1], [1, 2]) and outside[2:] and all(outside[2:]):
         return True  # pandas numbers its columns
+    numbered |= counts_up and numbers[:3] == [0, 1, 2] and len(numbers) > 3
     if not body:
         return not numbers
     if unlike and len(like) <= len(unlike) + len(new_words):
         return True
-    if not unlike and not (counts_up and not like) and (numbers or not new_words):
+    if not unlike and not numbered and (numbers or not new_words):
         return False
     if not numbers and not like:
         return True

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from qbm.data.cells import Reading
 from qbm.data.datasets import DATASETS, Dataset, load
 from qbm.data.encoding import check_complete
-from qbm.data.files import as_table, read_file
+from qbm.data.files import as_table, check_width, read_file
 from qbm.ising import Array
 from qbm.support.errors import InputError, check_number, unknown
 from qbm.support.randomness import stream
@@ -59,12 +59,18 @@ class Source:
         data = self.data if self.is_named else str(Path(self.data).resolve())
         return replace(self, data=data, test=self.test and str(Path(self.test).resolve()))
 
+    def _reading(self, name: str) -> Reading:
+        return (
+            "verbatim" if name in self.ignore else "names" if name in self.categorical else "auto"
+        )
+
     def read(
-        self, path: str | None = None, as_text: Callable[[str], bool] | None = None
+        self, path: str | None = None, reading: Callable[[str], Reading] | None = None
     ) -> dict[str, Any]:
         """The file's parts: "x", and from an npz perhaps "y", "x_test" and "y_test"."""
-        as_text = as_text or {*self.ignore, *self.categorical}.__contains__
-        content = read_file(path or self.data, self.header, self.decimal, self.sheet, as_text)
+        content = read_file(
+            path or self.data, self.header, self.decimal, self.sheet, reading or self._reading
+        )
         if isinstance(content, pd.DataFrame):
             return {"x": content}
         names = ["x"] if len(content) == 1 else [_ARRAY_NAMES.get(name.lower()) for name in content]
@@ -81,9 +87,9 @@ class Source:
                 raise InputError(
                     f"{path or self.data} needs rows of numbers, not {array.dtype} {array.shape}."
                 )
-            if name.startswith("y") and len(np.atleast_1d(array)) != len(
-                parts.get("x" + name[1:], ())
-            ):
+            if name.startswith("y") and array.dtype.kind == "S":
+                parts[name] = array.astype(str)
+            if name.startswith("y") and array.size != len(parts.get("x" + name[1:], ())):
                 raise InputError(f"{path or self.data} does not have one label for each row.")
         return parts
 
@@ -100,10 +106,11 @@ class Source:
         shape = parts["x"].shape[1:] if parts["x"].ndim == 3 else None
         train, labels = self._chosen(parts["x"], parts.get("y"))
         if self.test:
-            parts = {f"{name}_test": part for name, part in self.read(self.test).items()}
+            other = self.read(self.test)
+            part = "_test" if "x_test" in other else ""
+            parts = {"x_test": other[f"x{part}"], "y_test": other.get(f"y{part}")}
         if "x_test" in parts:
-            test, test_labels = self._chosen(parts["x_test"], parts.get("y_test"))
-            test = as_table(test) if isinstance(train, pd.DataFrame) else test
+            test, test_labels = self._like(train, parts["x_test"], parts.get("y_test"))
         elif self.test_fraction:
             (train, labels), (test, test_labels) = hold_out(
                 train, labels, self.test_fraction, self.split_seed
@@ -111,6 +118,14 @@ class Source:
         else:
             test, test_labels = train, labels
         return Dataset(Path(self.data).stem, train, test, labels, test_labels, shape)
+
+    def _like(self, train: Any, rows: Any, labels: Any) -> tuple[Any, Any]:
+        """Test rows, of which only the columns of `train` and the label matter."""
+        if not isinstance(train, pd.DataFrame):
+            return self._chosen(rows, labels)
+        table = as_table(rows if isinstance(rows, pd.DataFrame) else rows.reshape(len(rows), -1))
+        check_width(table, [*train, *self.ignore, str(self.label)])
+        return replace(self, ignore=tuple(set(table) - {*train, self.label}))._chosen(table, labels)
 
     def _chosen(self, rows: Any, labels: Any) -> tuple[Any, Any]:
         """The rows without the label and the ignored columns, and the labels."""

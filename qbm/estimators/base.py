@@ -27,7 +27,7 @@ from qbm.support.errors import (
     check_positive,
     unknown,
 )  # fmt: skip
-from qbm.support.files import PathLike, claimed, with_tuples
+from qbm.support.files import PathLike, claimed, to_json, with_tuples
 from qbm.support.randomness import RandomState, as_seed
 from qbm.support.state import State, nest, unnest
 from qbm.training.loop import Loop, Progress, Record
@@ -158,6 +158,12 @@ class Estimator(BaseEstimator):
         if not self._progress.states:
             raise NotFittedError("There is no run to resume. Call fit, or qbm.load a run's folder.")
         self._check_settings()
+        if changed := [
+            k for k, value in self._plain_params().items() if value != self._begun_with.get(k)
+        ]:
+            raise InputError(
+                f"{changed[0]} has changed, but a run resumes as it began. See partial_fit."
+            )
         data, held_out = self._read(X, y, reset=False), self._read_validation(validation)
         if _fingerprint(data, held_out) != self._fingerprint:
             raise InputError(
@@ -177,7 +183,7 @@ class Estimator(BaseEstimator):
         self._progress, self._folder, self._fingerprint = Progress(), None, ""
         self._check_settings()
         data = self._read(X, y, reset=True)
-        self.seed_ = as_seed(self.random_state)
+        self.seed_, self._begun_with = as_seed(self.random_state), self._plain_params()
         self._stages_needed = self._n_stages()
         self.n_updates_ = DEFAULT_UPDATES if self.n_updates is None else self.n_updates
         self._check_model(data)
@@ -190,7 +196,7 @@ class Estimator(BaseEstimator):
         unfitted = copy.copy(self)
         return unfitted._plans(unfitted._start(X, y))
 
-    def rehearse(self, X: Any, y: Any = None, test: Any = None) -> Self:
+    def rehearse(self, X: Any, y: Any = None, test: Any = None, test_labels: Any = None) -> Self:
         """Raise what `fit`, or scoring the rows `test`, would raise for bad input.
 
         Returns an untrained copy that has its `encoding_` and `n_updates_`.
@@ -201,7 +207,7 @@ class Estimator(BaseEstimator):
             with serial_blas():
                 unfitted._stage(0, (), data).start()
         if test is not None:
-            Rows(unfitted._matrix(test, reset=False)).check(probabilities=data.classes is None)
+            unfitted._read(test, test_labels, reset=False)
         return unfitted
 
     def _plans(self, data: Data) -> pd.DataFrame:
@@ -209,6 +215,11 @@ class Estimator(BaseEstimator):
             return self._stage(k, earlier, data)
 
         return plan_stages(stage, self._stages_needed, min(self.batch_size, data.rows.n_rows))
+
+    def _plain_params(self) -> dict[str, str]:
+        """Without the sampler, whose budget may be raised, or which must be passed again."""
+        objects = ("sampler", "random_state", "graph", "visible")
+        return {k: to_json(v) for k, v in self.get_params(deep=False).items() if k not in objects}
 
     def _check_settings(self) -> None:
         resolve(self.sampler)
@@ -380,6 +391,7 @@ class Estimator(BaseEstimator):
         params = with_tuples(settings["params"])
         params["sampler"] = restore(params["sampler"])
         model = cls(**params)
+        model._begun_with = model._plain_params()
         model.seed_, model.n_features_in_ = settings["seed"], settings["n_features"]
         model.n_updates_ = settings["n_updates"]
         model.encoding_ = settings["encoding"] and Encoding.from_settings(settings["encoding"])

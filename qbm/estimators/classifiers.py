@@ -1,5 +1,6 @@
 """Classifiers built from RBMs."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +12,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from qbm.data.levels import Levels
 from qbm.data.rows import Rows
 from qbm.estimators.base import Data, Estimator
 from qbm.estimators.layered import greedy_stage, hidden_sizes
@@ -50,7 +52,11 @@ class Classifier(ClassifierMixin, Estimator):
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        rows, labels = self._read_rows(X, reset), column_or_1d(y, warn=True)
+        rows = self._read_rows(X, reset)
+        try:
+            labels = y.to_numpy() if isinstance(y, pd.Series) else column_or_1d(y, warn=True)
+        except ValueError as error:
+            raise InputError(f"There must be one label for each row: {error}") from error
         if len(labels) != rows.n_rows:
             raise InputError(f"There are {rows.n_rows} rows, but {len(labels)} labels.")
         if (missing := pd.isna(labels)).any():
@@ -60,7 +66,7 @@ class Classifier(ClassifierMixin, Estimator):
         if reset:
             try:
                 check_classification_targets(labels)
-            except ValueError as error:
+            except (ValueError, TypeError) as error:
                 raise InputError(str(error)) from error
             self.classes_ = np.unique(labels)
             self.label_name_ = (
@@ -71,7 +77,28 @@ class Classifier(ClassifierMixin, Estimator):
                     f"The labels hold {len(self.classes_):,} class(es);"
                     f" from 2 to {MAX_CLASSES:,} are needed."
                 )
-        return Data(rows, pd.Index(self.classes_).get_indexer(labels))  # -1: a new class
+        return Data(rows, self._indices(labels))
+
+    def _indices(self, labels: Array) -> Array:
+        """Each label's class, in whatever spelling; -1 for one that training did not have."""
+        (codes, distinct), levels = pd.factorize(labels), Levels(self.classes_.tolist())
+        found = np.array([-1 if (k := levels.index(label)) is None else k for label in distinct])[
+            codes
+        ]
+        if (new := found < 0).any():
+            cause = f"{new.sum():,} of {len(new):,} labels, such as {str(labels[new][0])!r},"
+            cause += " are no class of the model"
+            if new.mean() > 0.5:
+                raise InputError(f"{cause}: {', '.join(map(str, self.classes_[:10]))}.")
+            warnings.warn(f"{cause}, and count as wrong.", stacklevel=4)
+        return found
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose class is predicted."""
+        self._states()
+        data = self._read(X, y, reset=False)
+        right = self._log_probabilities(data.rows).argmax(axis=1) == data.classes
+        return float(np.average(right, weights=sample_weight))
 
     def _one_hot(self, data: Data) -> Array:
         return np.equal.outer(np.asarray(data.classes), np.arange(len(self.classes_)))

@@ -62,6 +62,9 @@ class BoltzmannMachine(GenerativeEstimator):
             else index_graph(self.graph, nodes)
         )
 
+    def _visible_names(self) -> list[Hashable]:
+        return list(self.visible if self.visible is not None else self.graph or ())
+
     def _gamma(self) -> float:
         check_number("gamma", self.gamma)
         return self.gamma

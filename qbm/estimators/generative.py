@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import dimod
 import numpy as np
+import pandas as pd
 from dimod.variables import deserialize_variable, serialize_variable
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -60,12 +61,21 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
     # Training.
 
     def _read(self, X: Any, y: Any, reset: bool) -> Data:
-        rows = Rows(self._matrix(X, reset))
+        rows = Rows(self._matrix(self._in_order(X, reset), reset))
         rows.check()
         if reset:
             self._labels: list[Hashable] | None = None
             self._energy_offset = 0.0
         return Data(rows)
+
+    def _in_order(self, X: Any, reset: bool) -> Any:
+        """A DataFrame whose columns are named like the visible units is matched to them by name."""
+        names = self._visible_names() if reset else (self._labels or [])[: self.n_features_in_]
+        named = isinstance(X, pd.DataFrame) and len(names) == X.shape[1] and set(names) == set(X)
+        return X[names] if named else X
+
+    def _visible_names(self) -> list[Hashable]:
+        return []
 
     def _check_model(self, data: Data) -> None:
         check_size(self._graph(data.rows.width))
@@ -231,7 +241,11 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         An array gets P(unit = 1). A DataFrame gets the likeliest level, or the median number.
         """
         machine = self.machine_
-        rows = Rows(self._matrix(X, reset=False, allow_missing=True))
+        rows = Rows(
+            self._matrix(
+                X if self.encoding_ else self._in_order(X, False), False, allow_missing=True
+            )
+        )
         rows.check(allow_missing=True)
         with serial_blas():
             units = inference.complete(machine, rows.take(slice(None)), self.seed_)
@@ -265,6 +279,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
             None,
         )
         self.n_updates_, self._fingerprint, self._folder = 0, "", None
+        self._begun_with = self._plain_params()
         self._labels = list(labels)
         self._energy_offset = float(problem.energies(-np.ones((1, 1, graph.n_spins)))[0, 0])
         reads = Annealer().draw(problem, stream(self.seed_, "centre")).spins[0]

@@ -102,6 +102,8 @@ class Maze(gymnasium.Env[Any, Any]):
 
     def fidelity(self, policy: Array) -> Any:
         """The share of states in which `policy` (..., n_states) takes an optimal action."""
+        if np.shape(policy)[-1:] != (self.n_states,):
+            raise InputError(f"A policy has one action for each of the {self.n_states} states.")
         return self.optimal_actions()[np.arange(self.n_states), policy].mean(axis=-1)
 
     def random_fidelity(self) -> float:

@@ -5,11 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from openpyxl.utils.exceptions import IllegalCharacterError
 
+from qbm.support.errors import InputError
 from qbm.support.files import PathLike, replacing
 
 # Apostrophes are part of the pattern so that `unguarded` undoes `guarded` for every text.
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+# A negative number is no formula.
+_FORMULA = re.compile(r"(?!-[\d.,]+([eE][+-]?\d+)?\Z)'*[=+\-@\t\r]")
 
 
 def guarded(value: Any) -> Any:
@@ -37,7 +40,13 @@ def write_csv(path: PathLike, table: pd.DataFrame) -> None:
 
 def write_xlsx(path: PathLike, table: pd.DataFrame) -> None:
     with replacing(path) as file, pd.ExcelWriter(file, engine="openpyxl") as writer:
-        table.to_excel(writer, index=False)
+        try:
+            table.to_excel(writer, index=False)
+        except (ValueError, IllegalCharacterError) as error:
+            writer.book.create_sheet()  # closing a book without one would hide this error
+            raise InputError(
+                f"xlsx cannot hold these rows, so write CSV or Parquet: {error}"
+            ) from error
         for row in writer.book.active.iter_rows():
             for cell in row:
                 if cell.data_type in ("f", "e"):  # openpyxl takes "=..." and "#N/A" at their word

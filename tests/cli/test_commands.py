@@ -75,6 +75,14 @@ def test_a_classifier_matches_columns_by_name(cli, survey):
         survey["id"]
     )
     assert json.loads(cli("evaluate", "run", "survey.csv", "--json").stdout)["accuracy"] == 1
+    respelt = survey.assign(smoker=survey["smoker"] == "yes", note=["-12.5", "NA"] * 100)
+    respelt.to_csv("respelt.csv", index=False)
+    assert json.loads(cli("evaluate", "run", "respelt.csv", "--json").stdout)["accuracy"] == 1
+    assert [
+        line.split(",")[4] for line in cli("predict", "run", "respelt.csv").stdout.split("\n")[1:3]
+    ] == ["-12.5", "NA"]
+    survey.assign(smoker="cat").to_csv("other.csv", index=False)
+    assert "no class of the model" in cli("evaluate", "run", "other.csv", status=2).stderr
     assert "generative" in cli("sample", "run", status=2).stderr
 
 
@@ -107,6 +115,15 @@ def test_every_model_trains_from_arrays(options, cli, tmp_path):
         and again["rows"] == 4
         and (tmp_path / "run/training.png").exists()
     )
+
+
+def test_unnamed_columns_must_be_as_many_as_in_training(cli, rng):
+    np.save("narrow.npy", rng.choice([-1, 1], (30, 4)))
+    np.save("wide.npy", rng.choice([-1, 1], (30, 5)))
+    assert "no column5" in cli("train", "narrow.npy", "--test", "wide.npy", status=2).stderr
+    cli("train", "narrow.npy", *QUICK, "--hidden", 2, "--out", "run")
+    assert "no column5" in cli("evaluate", "run", "wide.npy", status=2).stderr
+    cli("evaluate", "run", "wide.npy", "--ignore", "column5")
 
 
 def test_compare(cli, tmp_path):

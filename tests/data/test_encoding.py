@@ -1,4 +1,5 @@
 import json
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -50,11 +51,40 @@ def test_new_rows_cannot_change_the_rule():
     encoding = Encoding.learn(
         pd.DataFrame({"x": [1.0, 2.0, 3.0], "kind": list("abc"), "on": [0, 1, 1]})
     )
+    with pytest.raises(qbm.InputError, match="cannot encode 'z'"):
+        encoding.encode(pd.DataFrame({"x": [1.0], "kind": ["z"], "on": [1]}))
     with pytest.warns(UserWarning, match="'z'"):
-        assert encoding.encode(
-            pd.DataFrame({"x": [99.0], "kind": ["z"], "on": ["Yes"]})
-        ).tolist() == [[1, 1, 0, 0, 0, 1]]
+        units = encoding.encode(
+            pd.DataFrame({"x": [99, 0], "kind": ["z", "B"], "on": ["Yes", "f"]})
+        )
+    assert units.tolist() == [[1, 1, 0, 0, 0, 1], [0, 0, 0, 1, 0, 0]]
     with pytest.raises(qbm.InputError, match="Row 0, column 'on'"):
         encoding.encode(pd.DataFrame({"x": [1.0], "kind": ["a"], "on": [2]}))
     with pytest.raises(qbm.InputError, match="lacks a column"):
         encoding.encode(pd.DataFrame({"x": [1.0], "kind": ["a"]}))
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "n_values"),
+    [
+        (["Yes", "yes", "no", "maybe"], "category", 3),
+        (["T", "F", "N"], "category", 3),
+        ([1, "1", 2, "x"], "category", 3),
+        (["N", "F"], "binary", 2),
+        (["Yes", "yes"], "binary", 2),
+        ([Decimal("1.5"), Decimal(2), Decimal(7)], "ordered", 3),
+    ],
+)
+def test_only_spellings_of_one_value_are_merged(cells, kind, n_values):
+    table = pd.DataFrame({"c": cells})
+    (column,) = (encoding := Encoding.learn(table)).columns
+    assert (column.kind, len(column.values)) == (kind, n_values)
+    assert kind != "category" or (encoding.encode(table).sum(axis=1) == 1).all()
+
+
+def test_filling_keeps_the_types_of_columns():
+    table = pd.DataFrame(
+        {"day": pd.to_datetime(["2026-01-01", "2026-02-01"] * 2), "n": pd.array([1, 5, 9, 9])}
+    )
+    encoding = Encoding.learn(table)
+    assert encoding.fill(table.mask(np.eye(4, 2, dtype=bool)), encoding.encode(table)).equals(table)

@@ -60,6 +60,9 @@ def test_variants_read_like_the_clean_file(variant, tmp_path):
         ("1.0e+00 0.0e+00\n0.0e+00 2.5e-01\n", [[1, 0], [0, 0.25]]),
         ("yes,no\nno,yes\nyes,no\n", [["yes", "no"], ["no", "yes"], ["yes", "no"]]),
         ("x,y\nyes,no\nno,yes\n", [["yes", "no"], ["no", "yes"]]),
+        ("v,d\n1,N\n2,F\n3,N\n", [[1, "N"], [2, "F"], [3, "N"]]),
+        ("1,2,3\n4,4,1\n2,5,9\n1,1,1\n", [[1, 2, 3], [4, 4, 1], [2, 5, 9], [1, 1, 1]]),
+        ("k,n\na,1\nb,2\ntotal,7\n", [["a", 1], ["b", 2], ["total", 7]]),
         ("zip\n01234\n98765\n", [["01234"], ["98765"]]),
     ],
 )
@@ -75,6 +78,9 @@ def test_no_row_is_lost_or_gained_at_the_top(text, rows, tmp_path):
         ("a,b\n1,2\n3,4,5\n6,7\n", "Row 3 has 3 cells"),
         ('a,b\n1,"x\n2,y\n', "Row 2 has a quotation mark"),
         ("2019,2020,2021\n1,5,3\n2,4,4\n", "Row 1 may be a header or data"),
+        ("400,450,700\n" + "0.1,0.5,0.2\n0.3,0.4,0.9\n" * 6, "may be a header or data"),
+        ("w\n1,5\n2,25\n3,1\n", "Row 1 is unlike the rows below"),
+        ("a\tb\n1,234\t1\n3,141\t2\n", "may be 1.234 or 1234"),
         ("a,b\n", "no rows"),
         ("a,b\n1,x\0y\n2,z\n", "Row 2 holds a NUL"),
         ("", "no rows"),
@@ -85,7 +91,13 @@ def test_an_ambiguous_or_broken_file_gets_its_place_and_cause(text, cause, tmp_p
         read(tmp_path, text)
 
 
+def test_sparse_rows_and_empty_columns_keep_their_place(tmp_path):
+    assert len(read(tmp_path, "name,a,b\nal,1,2\nbo,3,4\ncy,,\ndi,,\n")) == 4
+    assert read(tmp_path, "1,,4\n2,,4\n")["column3"].tolist() == [4, 4]
+
+
 def test_options_settle_what_is_ambiguous(tmp_path):
+    assert read(tmp_path, "w\n1,5\n2,25\n", decimal=",")["w"].tolist() == [1.5, 2.25]
     assert read(tmp_path, "a;b\n1.234;1\n5.678;2\n", decimal=",")["a"].tolist() == [1234, 5678]
     assert list(read(tmp_path, "2019,2020,2021\n1,5,3\n", header=True)) == ["2019", "2020", "2021"]
 

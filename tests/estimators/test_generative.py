@@ -3,6 +3,7 @@ import tracemalloc
 import dimod
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from dwave import graphs
 from scipy import sparse
@@ -96,6 +97,7 @@ def test_dimod_models_have_equal_energies_offset_included():
     )
     assert model.components_ == pytest.approx(np.array([[0.7, -2]]))
     assert model.transform([[1, 0]]) == pytest.approx(1 / (1 + np.exp(0.2 - 0.7)))
+    assert model.score(pd.DataFrame({"v": [0], "w": [1]})) == model.score([[1, 0]])
     with pytest.raises(qbm.InputError, match="couples"):
         qbm.RBM.from_bqm(bqm, ["v", "h"])
 

@@ -87,6 +87,8 @@ def test_changed_data_and_a_second_run_are_refused(stopped):
     before = (stopped / "checkpoint.qbm").read_bytes()
     with pytest.raises(qbm.InputError, match="differ"):
         qbm.load(stopped).resume(PATTERNS[::-1])
+    with pytest.raises(qbm.InputError, match="n_updates has changed"):
+        qbm.load(stopped).set_params(n_updates=90).resume(PATTERNS)
     with pytest.raises(qbm.InputError, match="nothing is overwritten"):
         qbm.RBM().fit(PATTERNS, folder=stopped)
     code = "import sys; from qbm.support.files import claimed; claimed(sys.argv[1]).__enter__()"
