@@ -19,6 +19,7 @@ from qbm.study import Study, Trial, difference, summarise
 
 CHIP = "virtual-qpu:topology=chimera,size=8,dead=8,embedding=adachi,gauges=layers,n_reads=400"
 DEVICE = "paper's chip (simulated)"
+RAW = "neal, raw reads"
 NAMES = {"mnist-coarse": "MNIST", "digits-coarse": "scikit-learn's 8x8 digits"}
 
 
@@ -31,6 +32,7 @@ class Settings:
     n_tuned_trials: int = 3
     # Recalled, or unknown.
     device: str = f"{CHIP},vote=0.5,chain_strength=1,coupling_limit=1,track=false"
+    raw_sampler: str = "neal:n_reads=400,smooth=false"
     cd: str = "cd:probabilities=true"
     n_rows: int = 6000
     pretraining: tuple[int, ...] = (1, 10, 20, 50)
@@ -70,6 +72,7 @@ def grid(s):
     arms = [
         ("CD", s.cd, s.pretraining, {}),
         ("annealer", s.sampler, s.pretraining, {}),
+        (RAW, s.raw_sampler, s.pretraining, {}),
         (DEVICE, s.device, s.pretraining, {}),
         ("no pre-training", s.cd, (0,), {}),
         ("CD, binary reconstructions", "cd", longest, {}),
@@ -175,7 +178,7 @@ def baseline(model, data, n_rows, trial, seed):
 
 
 def accuracies(settings, table, baselines):
-    curves = table[table.arm.isin(["CD", "annealer", DEVICE])].replace(
+    curves = table[table.arm.isin(["CD", "annealer", RAW, DEVICE])].replace(
         {"annealer": settings.sampler.partition(":")[0]}
     )
     means = baselines.groupby("model", sort=False)[["train", "test"]].mean()
@@ -231,15 +234,15 @@ def report(settings, results):
 
     short, long = min(settings.backpropagation), max(settings.backpropagation)
     n, most = min(settings.pretraining, key=lambda count: abs(count - 20)), settings.pretraining[-1]
-    pairs = [((arm, n, short), ("CD", most, long)) for arm in ("annealer", DEVICE)]
+    pairs = [((arm, n, short), ("CD", most, long)) for arm in ("annealer", RAW, DEVICE)]
     pairs += [
-        ((arm, most, e), ("CD", most, e)) for arm in ("annealer", DEVICE) for e in (short, long)
+        ((arm, most, e), ("CD", most, e))
+        for arm in ("annealer", RAW, DEVICE)
+        for e in (short, long)
     ]
     pairs += [(("annealer", n, short), ("no pre-training", 0, short))]
     pairs += [(("annealer", n, short), ("CD, no ridge", most, long))]
-    pairs += [
-        (("annealer", most, e), ("CD, binary reconstructions", most, e)) for e in (short, long)
-    ]
+    pairs += [((RAW, most, e), ("CD, binary reconstructions", most, e)) for e in (short, long)]
     rows = [
         {"claim": "{} at {}/{} beats {} at {}/{}".format(*a, *b)} | difference(test(*a), test(*b))
         for a, b in pairs

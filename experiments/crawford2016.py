@@ -140,7 +140,7 @@ def curves(settings, table):
         )
         chance = qbm.rl.Maze.crawford(**options).random_fidelity()
         panel.axhline(chance, color="grey", linestyle=":", label="random")
-        panel.set(title=maze, ylim=(0.2, 1.02), xlabel="samples")
+        panel.set(title=maze, ylim=(0, 1.02), xlabel="samples")
     axes[-1].set_axis_off()
     axes[-1].legend(*axes[0].get_legend_handles_labels(), loc="center")
     yield "curves", figure
@@ -169,7 +169,7 @@ def curves(settings, table):
             linestyle=":",
             label="random",
         )
-        panel.set(title=f"{maze}, F by {method}", ylim=(0.2, 1.02), xlabel="samples")
+        panel.set(title=f"{maze}, F by {method}", ylim=(0, 1.02), xlabel="samples")
     figure.legend(
         *axes[0].get_legend_handles_labels(), loc="outside right center", fontsize="small"
     )
@@ -200,10 +200,11 @@ def trends(settings, table):
     )
     axes[3].axhline(rates[rates.agent == "tabular"].fidelity.mean(), color="#CC79A7")
     axes[3].axhline(qbm.rl.Maze.crawford().random_fidelity(), color="grey", linestyle=":")
-    axes[3].set(xscale="log", title=f"plain maze, {last} samples", ylim=(0.2, 1.02))
+    axes[3].set(xscale="log", title=f"plain maze, {last} samples", ylim=(0, 1.02))
     figure.legend(
         *axes[0].get_legend_handles_labels(), loc="outside right center", fontsize="small"
     )
+    axes[3].tick_params(which="minor", labelbottom=False)
     yield "trends", figure
 
 

@@ -122,7 +122,7 @@ def report(settings, results):
     left.axhline(
         qbm.rl.Maze.crawford().random_fidelity(), color="grey", linestyle=":", label="random"
     )
-    left.set(xlabel="samples", ylim=(0.2, 1.02))
+    left.set(xlabel="samples", ylim=(0, 1.02))
     figure.legend(loc="outside left center", fontsize="small")
     means = table[stacked].pivot_table("fidelity", "gamma", "beta")
     image = right.imshow(means, origin="lower", vmin=0.3, vmax=1)

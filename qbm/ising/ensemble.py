@@ -82,6 +82,13 @@ class Samples:
         return self.problem.coupling_energies(self.smoothed_spins())
 
 
+class RawSamples(Samples):
+    """Moments are plain averages of the reads, as most papers take them."""
+
+    def smoothed_spins(self) -> Array:
+        return self.spins.astype(float)
+
+
 @dataclass(frozen=True, eq=False)
 class WorldLines(Samples):
     """Path-integral samples: `slices` (batch, n_reads, n_slices, n_spins); `spins` is the first."""

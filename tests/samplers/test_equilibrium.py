@@ -23,10 +23,10 @@ def test_reads_match_enumeration_and_not_another_temperature(name, graph, rng):
         assert worst_deviation(replace(problem, beta=0.9), samples.spins[row], row=row) > 5
 
 
-@pytest.mark.parametrize("name", ["sa", "gibbs", "pt"])
+@pytest.mark.parametrize("name", ["sa", "sa:smooth=false", "gibbs", "pt"])
 def test_smoothed_moments_are_unbiased(name, rng):
     problem = random_problem(GRAPHS["deep"], beta=1.3)
-    means, pairs = resolve(name).with_reads(8000).draw(problem, rng).moments(np.ones(1))
+    means, pairs = resolve(name).with_reads(8000).sample(problem, {}, rng)[0].moments(np.ones(1))
     measured = np.concatenate([means[0], pairs[0]])
     assert np.abs(measured - moments(problem)).max() < 4 / np.sqrt(8000)
     assert np.abs(measured - moments(replace(problem, beta=1.0))).max() > 4 / np.sqrt(8000)
