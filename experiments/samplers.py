@@ -19,7 +19,15 @@ SECONDS_PER_UPDATE = {"neal": 0.008, "exact": 0.008, "virtual-qpu": 0.01, "pt": 
 @dataclass(frozen=True)
 class Settings:
     sampler: str = "neal"
-    other_samplers: tuple[str, ...] = ("sa", "sqa", "gibbs", "cd", "pt", "exact", "virtual-qpu")
+    other_samplers: tuple[str, ...] = (
+        "sa",
+        "sqa",
+        "gibbs",
+        "cd",
+        "pt",
+        "exact",
+        "virtual-qpu:annealing_time=20",
+    )
     datasets: tuple[str, ...] = ("bars-and-stripes", "digits", "modes", "mnist")
     seed: int = 0
     n_seeds: int = 5
@@ -46,7 +54,12 @@ def grid(s):
             if data == "mnist" and sampler not in ON_MNIST:
                 continue
             tuned = shared | {"n_fits": n_fits + 2, "sampler": sampler, "rates": s.rates}
-            cost = n_fits * large * s.n_updates * SECONDS_PER_UPDATE.get(sampler, 0.0015)
+            cost = (
+                n_fits
+                * large
+                * s.n_updates
+                * SECONDS_PER_UPDATE.get(sampler.partition(":")[0], 0.0015)
+            )
             yield Trial(train, cost, budget="updates", amount=s.n_updates, **tuned)
             if not sampler.startswith(("virtual-qpu", "dwave")):  # a device's cost is not CPU time
                 yield Trial(
@@ -124,7 +137,9 @@ def mixing(data, n_updates, seed):
 
 def report(settings, results):
     table = results["train"]
-    table["arm"] = table.sampler.where(table.budget != "defaults", "pt, untuned")
+    table["arm"] = table.sampler.str.partition(":")[0].where(
+        table.budget != "defaults", "pt, untuned"
+    )
     figure, axes = plots.figure(
         2, len(settings.datasets), "Test log-likelihood, a dot for each seed", (3.2, 2.9)
     )

@@ -27,6 +27,8 @@ from qbm.support.state import ACCOUNT, nest, unnest
 _READS_PER_COPY = 32  # a QPU's programming takes as long as some 70 reads
 _TARGET_BREAKS = 0.03
 _CALIBRATION_CALLS = 4
+_MICROSECONDS_PER_LINK = 20
+_MOST_LINKS_TIMED = 5
 
 
 @lru_cache(maxsize=4)
@@ -109,6 +111,15 @@ class HardwareSampler(HardwareSettings):
         )
         return float(strength), float(min(self.chip.largest_coupling, share * strength, room.min()))
 
+    def _parameters(self, wiring: Wiring) -> dict[str, Any]:
+        """Long chains freeze early, so they get a slower anneal; readout takes longer still."""
+        given, allowed = self.solver_parameters(), self.chip.properties.get("annealing_time_range")
+        links = min(int(wiring.lengths.max()) - 1, _MOST_LINKS_TIMED)
+        stated = given.keys() & {"annealing_time", "anneal_schedule"} or self.embedding == "adachi"
+        if stated or links < 2 or not allowed or "annealing_time" not in self.device().parameters:
+            return given
+        return given | {"annealing_time": float(np.clip(_MICROSECONDS_PER_LINK * links, *allowed))}
+
     def plan(self, state: State, batch: int) -> Plan:
         wiring = self.wiring(state)
 
@@ -116,7 +127,7 @@ class HardwareSampler(HardwareSettings):
             calls = self._calls(wiring, n_reads, n_rows)
             sizes = [(wiring.n_qubits(len(call)), int(call[:, 2].max())) for call in calls]
             return len(calls), sum(
-                self.chip.seconds(*size, self.solver_parameters()) for size in sizes
+                self.chip.seconds(*size, self._parameters(wiring)) for size in sizes
             )
 
         probing = cost(self.probe_reads(wiring.graph.n_spins), 1)[1] * _CALIBRATION_CALLS
@@ -128,7 +139,7 @@ class HardwareSampler(HardwareSettings):
 
     def _calls(self, wiring: Wiring, n_reads: int, batch: int) -> list[Array]:
         """For each call, each copy's row of the batch, turn among that row's gauges, and reads."""
-        most = self.chip.most_reads(wiring.n_qubits(wiring.n_copies), self.solver_parameters())
+        most = self.chip.most_reads(wiring.n_qubits(wiring.n_copies), self._parameters(wiring))
         side_by_side = min(wiring.n_copies // batch, n_reads // _READS_PER_COPY)
         n_gauges = max(self.n_gauges, 4 * (self.gauges == "layers"))
         n_turns = min(n_reads, max(n_gauges, -(-n_reads // most), side_by_side))
@@ -179,7 +190,7 @@ class HardwareSampler(HardwareSettings):
             )
             submission, parameters = self._submission(state, clock, int(call[:, 2].max()), rng)
             seconds = self.chip.seconds(
-                len(bqm.variables), call[:, 2].max(), self.solver_parameters()
+                len(bqm.variables), call[:, 2].max(), self._parameters(wiring)
             )
             qubits, counts = submission.send(bqm, parameters, seconds)
             submission.keep(
@@ -246,7 +257,8 @@ class HardwareSampler(HardwareSettings):
     def _submission(
         self, state: State, clock: int, n_reads: int, rng: np.random.Generator
     ) -> tuple[Submission, dict[str, Any]]:
-        device, parameters, seed = self.device(), self.solver_parameters(), ocean_seed(rng)
+        device, seed = self.device(), ocean_seed(rng)
+        parameters = self._parameters(self.wiring(state))
         accepted = keywords(device)
         ours = {"num_reads": n_reads, "auto_scale": False, "answer_mode": "raw", "seed": seed}
         ours = {key: value for key, value in ours.items() if key in accepted}

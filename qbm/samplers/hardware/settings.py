@@ -34,6 +34,8 @@ class HardwareSettings(CalibratedSampler):
         1 / sqrt(largest degree), and falls further while over 3% of chains break.
     gamma
         With `beta`, the transverse field that the reads are assumed to have felt.
+    annealing_time
+        By default the solver's own or, for chains of three qubits or more, up to 100 microseconds.
     budget
         QPU seconds for a whole run: by default 30 on a paid solver, and otherwise no limit.
     timeout
