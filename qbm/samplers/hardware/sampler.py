@@ -97,8 +97,11 @@ class HardwareSampler(HardwareSettings):
         graph, strongest = wiring.graph, self.chip.strongest_chain
         chained = (wiring.lengths.reshape(-1, graph.n_spins) > 1).any(axis=0)
         degree = np.bincount(graph.edges.ravel(), minlength=graph.n_spins)[chained].max(initial=4)
-        # With random signs, a chain's couplings then add up to its strength.
-        share = self.coupling_limit or (degree**-0.5 if chained.any() else np.inf)
+        # Couplings of random sign would pull on a chain as the root of their number. Trained ones
+        # agree somewhat; the power and the factor were tuned on the virtual QPU.
+        share = self.coupling_limit or (
+            min(0.5, 0.25 * (16 / degree) ** (2 / 3)) if chained.any() else np.inf
+        )
         links, others, (low, high) = wiring.sum_loads()
         strongest = min(strongest, -low / max((links + min(share, 0.25) * others).max(), 1e-9))
         strength = self.chain_strength or strongest

@@ -31,7 +31,7 @@ class HardwareSettings(CalibratedSampler):
         By default the strongest that the solver allows.
     coupling_limit
         The largest programmed coupling, as a share of the chain strength. By default it is
-        1 / sqrt(largest degree), and falls further while over 3% of chains break.
+        0.25 (16 / largest degree)^(2/3), and falls further while over 3% of chains break.
     gamma
         With `beta`, the transverse field that the reads are assumed to have felt.
     annealing_time
