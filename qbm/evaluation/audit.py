@@ -1,6 +1,7 @@
 """Is this a Boltzmann sampler, and at what temperature?"""
 
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -39,8 +40,8 @@ class Audit:
         Root mean squares over all <s_i> and <s_i s_j>: of the error at the global beta (at the
         stated one, if there is none), and of the error that independent reads would have.
     mode_coverage
-        The probability that lies in the basins which the reads visited, among all basins that
-        they should have visited.
+        The probability that lies in the basins which got at least a tenth of their share of the
+        reads, among all basins that should have got ten reads.
     seconds_per_effective_sample
         Wall time, over the number of independent reads that would give this moment error.
     moments, energies
@@ -94,11 +95,15 @@ def audit(
 
 def _built_in(name: str) -> Problem:
     check_choice("audit problem", name, PROBLEMS)
-    rng, graph = stream(0, name), LayeredGraph((10, 8))
+    graph = LayeredGraph((10, 8))
     if name == "glass":
+        rng = np.random.RandomState(0)  # NumPy keeps this stream fixed
         return Problem.single(graph, rng.normal(0, 0.3, 18), rng.normal(0, 0.3, 80))
-    left, right = rng.choice([-1, 1], (2, 10)), rng.choice([-1, 1], (2, 8))  # two stored patterns
-    return Problem.single(graph, rng.normal(0, 0.08, 18), -0.13 * (left.T @ right).ravel())
+    # Two orthogonal patterns and their opposites: four modes, which the fields weigh unequally.
+    left, right = (np.array([np.ones(n), (-1.0) ** np.arange(n)]) for n in graph.sizes)
+    return Problem.single(
+        graph, 0.1 * np.cos(np.arange(18) / 0.7), -0.13 * (left.T @ right).ravel()
+    )
 
 
 def _reads(
@@ -209,8 +214,10 @@ def _judge(
 
     basins, sizes = np.unique(np.array(_basins(problem, reads.spins), object), return_counts=True)
     due = (sizes >= 5) & (sizes / reference.n_reads * n_reads >= 10)
-    visited = set(_basins(problem, samples.spins))
-    found = np.array([basin in visited for basin in basins])
+    visits: dict[bytes, float] = defaultdict(float)
+    for basin, share in zip(_basins(problem, samples.spins), samples.weights[0], strict=True):
+        visits[basin] += share
+    found = np.array([visits[basin] for basin in basins]) > 0.1 * sizes / reference.n_reads
     coverage = sizes[due & found].sum() / sizes[due].sum() if due.any() else np.nan
 
     gap, allowed = abs(local.value - ratio), 4 * np.hypot(local.stderr, ratio_error) + 0.05 * ratio

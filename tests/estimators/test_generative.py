@@ -57,7 +57,7 @@ def test_the_bound_is_learned_as_well_from_samples_as_exactly():
     )
     sampled, exact = (
         qbm.QBM(2, lateral=True, sampler=s, **settings).fit(rows).score(rows)
-        for s in (None, "exact")
+        for s in ("sqa:n_reads=512", "exact")  # noise would shorten Adam's steps
     )
     assert sampled == pytest.approx(exact, abs=0.05) and exact > -4 * np.log(2) + 0.3
 

@@ -5,7 +5,7 @@ import pytest
 from dwave.samplers import RandomSampler, SteepestDescentSampler
 
 import qbm
-from qbm.ising import LayeredGraph
+from qbm.ising import LayeredGraph, Problem
 from qbm.ising.bqm import to_bqm
 from tests.reference import SecretTemperature, random_problem
 
@@ -52,6 +52,15 @@ def test_a_hidden_temperature_is_found(beta, problem):
 def test_unsound_samplers_fail(sampler, cause):
     result = qbm.audit(sampler, n_reads=1000, random_state=0)
     assert not result.passed and cause in result.verdict
+
+
+def test_an_anneal_that_is_too_short_for_its_barriers_fails():
+    left, right = np.ones((2, 10)), np.ones((2, 8))
+    left[1, :3] = right[1, :2] = -1  # overlapping patterns merge into two deep modes
+    couplings = -0.14 * (left.T @ right).ravel()
+    bqm = to_bqm(Problem.single(LayeredGraph((10, 8)), np.full(18, 0.04), couplings))
+    assert not qbm.audit("sa:n_sweeps=50", bqm, random_state=0).passed
+    assert qbm.audit("sa:n_sweeps=2000", bqm, random_state=0).passed
 
 
 def test_a_model_too_large_to_enumerate_is_audited_against_tempering():

@@ -25,7 +25,7 @@ def small_models():
     yield qbm.QBM.from_bqm(to_bqm(problem), 4, gamma=0.8), problem
 
 
-@pytest.mark.parametrize(("model", "problem"), small_models())
+@pytest.mark.parametrize(("model", "problem"), list(small_models()))
 def test_scores_samples_and_completions_follow_the_true_marginal(model, problem):
     rows = all_rows(model.n_features_in_)
     truth = probabilities(problem).reshape(len(rows), -1).sum(axis=1)
