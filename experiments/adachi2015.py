@@ -35,7 +35,7 @@ class Settings:
     raw_sampler: str = "neal:n_reads=400,smooth=false"
     cd: str = "cd:probabilities=true"
     n_rows: int = 6000
-    pretraining: tuple[int, ...] = (1, 10, 20, 50)
+    pretraining: tuple[int, ...] = (1, 10, 20, 35, 50)
     backpropagation: tuple[int, ...] = (100, 200, 400, 800)
     batch_size: int = 6000
     learning_rate: float = 0.1

@@ -19,7 +19,7 @@ class Settings:
     sampler: str = "exact"  # for the classical machine
     quantum_sampler: str = "exact"  # for the bound
     seed: int = 0
-    n_instances: int = 4
+    n_instances: int = 8
     n_units: int = 10
     n_modes: int = 8
     agreement: float = 0.9

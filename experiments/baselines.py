@@ -20,7 +20,7 @@ GATES = {"AND": [0, 0, 0, 1], "OR": [0, 1, 1, 1], "XOR": [0, 1, 1, 0]}
 class Settings:
     sampler: str = "neal"
     seed: int = 0
-    n_seeds: int = 2
+    n_seeds: int = 3
     n_updates: int = 2000
     datasets: tuple[str, ...] = ("iris", "digits")
     penalties: tuple[float, ...] = (0.1, 1.0, 100.0)

@@ -1,5 +1,6 @@
 """Crawford et al. 2016: free-energy reinforcement learning in mazes. See docs/crawford2016.md."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,7 @@ SMALL_QBM = "QBM 3+3"
 class Settings:
     sampler: str = "neal"
     other_samplers: tuple[str, ...] = ("sa",)
-    quantum_sampler: str = "sqa:n_slices=16"
+    quantum_sampler: str = "sqa:n_reads=12,n_sweeps=40,n_slices=16,gamma_start=20,start=1"
     sampled_mazes: tuple[str, ...] = ("plain",)
     free_energies: tuple[str, ...] = ("integration", "counting")
     seed: int = 0
@@ -47,7 +48,7 @@ class Settings:
 PRESETS = {
     "quick": {
         "n_runs": 32, "n_costly_runs": 2, "n_steps": 100, "n_reports": 4, "sizes": (3, 5),
-        "rates": (0.003,), "free_energies": ("integration",),
+        "rates": (0.003,), "free_energies": ("counting",),
     },
     "paper": {
         "sampler": "neal:n_reads=150,n_sweeps=50000", "other_samplers": (), "n_costly_runs": 1440,
@@ -78,8 +79,7 @@ def grid(s):
     shared = {k: getattr(s, k) for k in ("n_steps", "n_reports", "learning_rate", "refresh")}
 
     def trials(part, agent, settings, maze="plain", n_rows=3):
-        is_sampled = "sampler" in settings
-        costly = is_sampled or agent == SMALL_QBM
+        costly = "sampler" in settings or agent == SMALL_QBM
         n_runs = (
             s.n_costly_runs
             if costly
@@ -87,19 +87,11 @@ def grid(s):
         )
         if agent != "tabular":
             settings = settings | {"optimiser": s.optimiser, "weight_scale": s.weight_scale}
-        chosen = (
-            qbm.samplers.resolve(settings["sampler"])
-            if ":n_reads" in settings.get("sampler", "")
-            else None
-        )
-        effort = chosen.n_reads * getattr(chosen, "n_sweeps", 0) / 120 if chosen else 1
-        batch, samples = (
-            20 if costly else n_runs,
-            "uniform" if maze == "uniform samples" else s.sweep,
-        )
+        batch = 20 if costly else n_runs
+        samples = "uniform" if maze == "uniform samples" else s.sweep
         for first in range(0, n_runs, batch):
             size = min(batch, n_runs - first)
-            cost = size * s.n_steps * (2.5e-3 * effort if costly else 5e-5 * ("DBM" in agent))
+            cost = size * s.n_steps * seconds_per_sample(agent, settings)
             yield Trial(
                 learn, cost, part=part, agent=agent, maze=maze, n_rows=n_rows, samples=samples,
                 n_runs=size, seed=s.seed * 10**6 + first, **shared | settings,
@@ -119,6 +111,16 @@ def grid(s):
         for maze in s.sampled_mazes:
             for method in s.free_energies:
                 yield from trials(method, agent, settings | {"free_energy": method}, maze)
+
+
+def seconds_per_sample(agent, settings):
+    if "sampler" not in settings:
+        return 1.5e-3 if agent == SMALL_QBM else 5e-5 * ("DBM" in agent)
+    name, _, options = settings["sampler"].partition(":")
+    effort = {key: int(n) for key, n in re.findall(r"(n_reads|n_sweeps)=(\d+)", options)}
+    sweeps = effort.get("n_reads", 8) * effort.get("n_sweeps", 20)
+    n_nodes = 60 if settings["free_energy"] == "integration" else 1
+    return n_nodes * sweeps * {"sa": 2e-7, "sqa": 1.5e-6}.get(name, 3e-6)
 
 
 def learn(part, agent, maze, n_rows, samples, n_steps, n_reports, seed, **settings):

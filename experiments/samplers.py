@@ -19,15 +19,7 @@ SECONDS_PER_UPDATE = {"neal": 0.008, "exact": 0.008, "virtual-qpu": 0.01, "pt": 
 @dataclass(frozen=True)
 class Settings:
     sampler: str = "neal"
-    other_samplers: tuple[str, ...] = (
-        "sa",
-        "sqa",
-        "gibbs",
-        "cd",
-        "pt",
-        "exact",
-        "virtual-qpu:annealing_time=20",
-    )
+    other_samplers: tuple[str, ...] = ("sa", "sqa", "gibbs", "cd", "pt", "exact", "virtual-qpu")
     datasets: tuple[str, ...] = ("bars-and-stripes", "digits", "modes", "mnist")
     seed: int = 0
     n_seeds: int = 5
