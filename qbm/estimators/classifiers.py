@@ -54,7 +54,11 @@ class Classifier(ClassifierMixin, Estimator):
             )
         rows = self._read_rows(X, reset)
         try:
-            labels = y.to_numpy() if isinstance(y, pd.Series) else column_or_1d(y, warn=True)
+            labels = (
+                y.infer_objects().to_numpy()
+                if isinstance(y, pd.Series)
+                else column_or_1d(y, warn=True)
+            )
         except ValueError as error:
             raise InputError(f"There must be one label for each row: {error}") from error
         if len(labels) != rows.n_rows:

@@ -13,6 +13,7 @@ from dimod.variables import deserialize_variable, serialize_variable
 from qbm.estimators.base import Data
 from qbm.estimators.generative import GenerativeEstimator, ordered, visible_first
 from qbm.ising import Graph, SparseGraph
+from qbm.ising.bqm import variables
 from qbm.ising.graph import check_counts
 from qbm.ising.networks import graph_from_settings, graph_settings, index_graph
 from qbm.samplers import SamplerLike
@@ -81,7 +82,7 @@ class BoltzmannMachine(GenerativeEstimator):
         cls, bqm: dimod.BQM, visible: int | Sequence[Hashable] | None = None, **params: Any
     ) -> Self:
         """The machine with these energies. `visible` is a list of labels, or a count."""
-        labels, n_visible = visible_first(bqm, bqm.num_variables if visible is None else visible)
+        labels, n_visible = visible_first(bqm, variables(bqm) if visible is None else visible)
         graph = nx.empty_graph(labels)
         graph.add_edges_from(bqm.quadratic)
         return cls(graph, labels[:n_visible], **params)._adopt(bqm, labels, n_visible)

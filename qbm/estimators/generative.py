@@ -19,7 +19,7 @@ from qbm.estimators.base import Data, Estimator
 from qbm.evaluation import inference
 from qbm.evaluation.likelihood import Likelihood, independent_baseline, quick_likelihood
 from qbm.ising import Array, Estimate, Graph
-from qbm.ising.bqm import on_graph, to_bqm
+from qbm.ising.bqm import on_graph, to_bqm, variables
 from qbm.ising.graph import check_size
 from qbm.models.machine import Machine
 from qbm.samplers import Annealer, Sampler, resolve
@@ -305,10 +305,11 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
 
 def visible_first(bqm: dimod.BQM, visible: int | Sequence[Hashable]) -> tuple[list[Hashable], int]:
     """The variables with the visible ones first, and their number. A count takes the first ones."""
+    labels = variables(bqm)
     if isinstance(visible, int | np.integer):
-        check_count("visible", visible, high=bqm.num_variables)
-        return list(bqm.variables), int(visible)
-    return ordered(list(bqm.variables), visible), len(visible)
+        check_count("visible", visible, high=len(labels))
+        return labels, int(visible)
+    return ordered(labels, visible), len(visible)
 
 
 def ordered(units: list[Hashable], visible: Sequence[Hashable]) -> list[Hashable]:

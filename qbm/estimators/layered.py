@@ -9,6 +9,7 @@ import dimod
 from qbm.estimators.base import Data, Estimator
 from qbm.estimators.generative import GenerativeEstimator, visible_first
 from qbm.ising import Array, Graph, LayeredGraph
+from qbm.ising.bqm import variables
 from qbm.models.machine import Machine, stack
 from qbm.models.network import recognition_layers, top_features
 from qbm.samplers import resolve
@@ -87,7 +88,8 @@ class RBM(GenerativeEstimator):
 
 
 def _only_split(bqm: dimod.BQM) -> int:
-    _, (heads, tails, _), _ = bqm.to_numpy_vectors(list(bqm.variables))
+    labels = variables(bqm)
+    _, (heads, tails, _), _ = bqm.to_numpy_vectors(labels)
     lower, upper = heads.clip(max=tails), heads.clip(min=tails)
     if not len(heads) or lower.max() + 1 != upper.min():
         raise InputError("Cannot tell which variables are visible. Pass visible=[labels].")
@@ -145,5 +147,5 @@ class DBM(GenerativeEstimator):
     @classmethod
     def from_bqm(cls, bqm: dimod.BQM, n_hidden: tuple[int, ...], **params: Any) -> Self:
         """The DBM with these energies. The variables come layer by layer, visible first."""
-        labels, n_visible = visible_first(bqm, bqm.num_variables - sum(hidden_sizes(n_hidden)))
+        labels, n_visible = visible_first(bqm, len(variables(bqm)) - sum(hidden_sizes(n_hidden)))
         return cls(n_hidden=n_hidden, **params)._adopt(bqm, labels, n_visible)

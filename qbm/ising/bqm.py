@@ -28,15 +28,19 @@ def to_bqm(problem: Problem, labels: Sequence[Hashable] | None = None) -> dimod.
     )
 
 
+def variables(bqm: dimod.BQM) -> list[Hashable]:
+    if not isinstance(bqm, dimod.BinaryQuadraticModel):
+        raise InputError(f"Expected a dimod.BinaryQuadraticModel, not {type(bqm).__name__}.")
+    return list(bqm.variables)
+
+
 def from_bqm(
     bqm: dimod.BQM, beta: float = 1.0, gamma: float = 0.0
 ) -> tuple[Problem, list[Hashable]]:
     """A batch of one with the same energies, and the label of each of its spins."""
     check_positive("beta", beta)
     check_number("gamma", gamma)
-    if not isinstance(bqm, dimod.BinaryQuadraticModel):
-        raise InputError(f"Expected a dimod.BinaryQuadraticModel, not {type(bqm).__name__}.")
-    labels = list(bqm.variables)
+    labels = variables(bqm)
     linear, (heads, tails, quadratic), offset = bqm.to_numpy_vectors(labels)
     fields, couplings, offset = np.array(linear, float), np.array(quadratic, float), float(offset)
     if not np.isfinite(fields.sum() + couplings.sum() + offset):

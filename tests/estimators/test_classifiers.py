@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -49,3 +50,10 @@ def test_baselines(name, learns_xor, rng):
     labels = np.not_equal(*(points > 0.5).T)
     model = qbm.baselines.BASELINES[name](0).fit(points[:120], labels[:120])
     assert (model.score(points[120:], labels[120:]) > 0.95) == learns_xor
+
+
+@pytest.mark.parametrize("dtype", [bool, "boolean", object, "category"])
+def test_boolean_labels_stay_boolean_in_any_dtype(dtype):
+    rows, labels = np.eye(2)[[0, 1] * 10], pd.Series([True, False] * 10, dtype=dtype)
+    model = qbm.RBMClassifier(4, sampler="exact", n_updates=100, random_state=0).fit(rows, labels)
+    assert model.classes_.dtype == bool and model.predict(rows[:2]).tolist() == [True, False]

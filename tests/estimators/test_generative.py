@@ -175,3 +175,12 @@ def test_bad_input_does_not_cost_an_earlier_fit():
     with pytest.raises(qbm.InputError, match="has 2 features"):
         model.score([[1, 1]])
     assert model.score(PATTERNS) == before
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [(qbm.RBM, ()), (qbm.DBM, ((1, 1),)), (qbm.BoltzmannMachine, ()), (qbm.QBM, (1,))],
+)
+def test_from_bqm_names_what_it_was_given_instead(kind, arguments):
+    with pytest.raises(qbm.InputError, match="BinaryQuadraticModel, not dict"):
+        kind.from_bqm({(0, 1): 1.0}, *arguments)
