@@ -178,12 +178,12 @@ class FreeEnergyAgent(Agent):
         if not own or not (limits := self._sampler(self._any_problem(state)).limits(own)):
             return state
         (mid, half), (graph, sees) = self._unit_values, self._layout
-        largest = limits.coupling / self.beta / half**2
+        largest, reach = limits.coupling / self.beta / half**2, limits.field / self.beta / half
+        if mid and graph.n_edges:  # between binary units, couplings use up to half of the fields
+            largest = min(largest, reach / (2 * mid * np.bincount(graph.edges.ravel()).max()))
         hidden = state["hidden"].clip(-largest, largest)
         pull = graph.neighbour_sums(hidden, np.full((1, 1, graph.n_spins), float(mid)))
-        room = np.maximum(limits.field / self.beta / half - np.abs(pull), 0) / sees.sum(
-            axis=0
-        ).clip(1)
+        room = (reach - np.abs(pull)) / sees.sum(axis=0).clip(1)
         inputs = {name: state[name].clip(-room, room) for name in ("by_state", "by_action")}
         return state | inputs | {"hidden": hidden}
 

@@ -165,6 +165,14 @@ def test_both_phases_and_agents_run_on_the_device():
     assert agent.diagnostics_["qpu_seconds"] > 0
 
 
+def test_an_agent_of_binary_units_stays_within_the_range_of_fields():
+    agent = qbm.rl.FreeEnergyAgent(
+        "dbm", units="binary", sampler="virtual-qpu:size=4,n_reads=8", weight_scale=9.0,
+        reward_range=None, random_state=0, **qbm.rl.two_chimera_cells(),
+    )  # fmt: skip
+    assert np.isfinite(agent.learn(qbm.rl.Maze("R."), 30, n_reports=1).q_values().value).any()
+
+
 def test_a_transverse_field_must_be_stated(rng):
     problem = random_problem(GRAPHS["ring"], beta=2.0, gamma=0.5, scale=0.2)
     for settings in ("size=2", "size=2,beta=2,gamma=1"):
