@@ -14,6 +14,7 @@ from qbm.support.compute import map_threads, thread_count
 
 # A call costs neal about as much as 20,000 spin updates, so smaller calls are not worth a thread.
 _UPDATES_PER_CALL = 120_000
+_SWEEPS_PER_CALL = 400  # each call also pays for every variable, as much as for tens of sweeps
 _MAX_CALLS = 16
 
 
@@ -44,7 +45,8 @@ class Neal(Annealer):
         bqm, labels = to_bqm(problem), range(problem.batch * problem.n_spins)
         settings = neal_settings(problem.beta * ramp(problem, self.n_sweeps, self.start))
         # The split follows the work alone, so that a seed gives the same reads on any machine.
-        n_calls = self.n_reads * self.n_sweeps * len(labels) // _UPDATES_PER_CALL
+        n_sweeps = self.n_reads * self.n_sweeps
+        n_calls = min(n_sweeps * len(labels) // _UPDATES_PER_CALL, n_sweeps // _SWEEPS_PER_CALL)
         n_calls = 2 ** int(np.log2(np.clip(n_calls, 1, min(_MAX_CALLS, self.n_reads))))
         shares = np.array_split(np.arange(self.n_reads), n_calls)
         # neal's generator starts unmixed, which biases the first read of a short chain.
