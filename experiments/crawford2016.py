@@ -120,7 +120,7 @@ def seconds_per_sample(agent, settings):
     effort = {key: int(n) for key, n in re.findall(r"(n_reads|n_sweeps)=(\d+)", options)}
     sweeps = effort.get("n_reads", 8) * effort.get("n_sweeps", 20)
     n_nodes = 60 if settings["free_energy"] == "integration" else 1
-    return n_nodes * sweeps * {"sa": 2e-7, "sqa": 1.5e-6}.get(name, 3e-6)
+    return n_nodes * sweeps * {"sa": 2e-7, "sqa": 3e-6}.get(name, 3e-6)
 
 
 def learn(part, agent, maze, n_rows, samples, n_steps, n_reports, seed, **settings):

@@ -16,25 +16,26 @@ from qbm.study import Study, Trial, difference, summarise
 class Settings:
     sampler: str = "virtual-qpu:annealing_time=5"
     seed: int = 0
-    n_runs: int = 10
-    n_steps: int = 300
+    n_runs: int = 16
+    n_steps: int = 500
     n_reads: int = 50
     n_slices: int = 25
-    n_sweeps: int = 15
+    n_sweeps: int = 100
     beta: float = 2.0
     gamma: float = 0.5
     betas: tuple[float, ...] = (1.0, 2.0, 4.0)
     gammas: tuple[float, ...] = (0.1, 0.5, 2.0)
-    # Unknown.
+    # Recalled, or unknown.
+    units: str = "spin"
+    first_gamma: float = 20.0
     learning_rate: float = 0.01
     weight_scale: float = 1.0
 
 
 PRESETS = {
-    "quick": {"n_runs": 2, "n_steps": 50, "betas": (2.0,), "gammas": (0.5, 2.0)},
+    "quick": {"n_runs": 2, "n_steps": 50, "n_sweeps": 30, "betas": (2.0,), "gammas": (0.5, 2.0)},
     "paper": {
         "n_runs": 175,
-        "n_steps": 500,
         "n_reads": 150,
         "n_sweeps": 300,
         "sampler": "virtual-qpu",
@@ -44,34 +45,22 @@ PRESETS = {
 
 def grid(s):
     shared = {"n_runs": s.n_runs, "n_steps": s.n_steps, "seed": s.seed}
-    cost = s.n_runs * s.n_steps * s.n_reads * 1e-4
+    cost = s.n_runs * s.n_steps * s.n_reads * 8e-5
     plain = {
         "learning_rate": s.learning_rate,
         "weight_scale": s.weight_scale,
         "optimiser": "sgd",
         "reward_range": None,
     }
-    counting = plain | {
-        "model": "dbm",
-        "beta": s.beta,
-        "free_energy": "counting",
-        "n_stacked": s.n_slices,
-    }
+    deep = plain | {"model": "dbm", "units": s.units, "beta": s.beta}
+    counting = deep | {"free_energy": "counting", "n_stacked": s.n_slices}
     effort = f"n_reads={s.n_reads},n_sweeps={s.n_sweeps}"
+    sqa = f"sqa:{effort},n_slices={s.n_slices},gamma_start={s.first_gamma},start=1"
     for layout in ("Chimera", "bipartite"):
-        for name, gamma, sampler in (
-            ("SA", 0.0, f"sa:{effort}"),
-            ("SQA", s.gamma, f"sqa:{effort},n_slices={s.n_slices}"),
-        ):
-            yield Trial(
-                learn,
-                cost,
-                agent=f"{name} {layout}",
-                gamma=gamma,
-                sampler=sampler,
-                **counting,
-                **shared,
-            )
+        for name, gamma, sampler in (("SA", 0.0, f"sa:{effort}"), ("SQA", s.gamma, sqa)):
+            own = {"agent": f"{name} {layout}", "gamma": gamma, "sampler": sampler}
+            yield Trial(learn, cost, **own, **counting, **shared)
+    yield Trial(learn, agent="exact classical Chimera", **deep, **shared)
     yield Trial(learn, agent="RBM", units="binary", **plain, **shared)
     yield Trial(learn, agent="neural Q", **shared)
     yield Trial(learn, agent="tabular", learning_rate=1.0, **shared)
@@ -79,13 +68,12 @@ def grid(s):
     is_device = hasattr(qbm.samplers.resolve(qbm.samplers.from_command_line(s.sampler)), "gamma")
     for beta, gamma in sorted({(s.beta, s.gamma), *((b, g) for b in s.betas for g in s.gammas)}):
         # A sampler that is no device cannot be told what to assume, so sqa stands in.
-        assumed = (
-            device + f",beta={beta},gamma={gamma}"
-            if is_device
-            else f"sqa:{effort},n_slices={s.n_slices}"
-        )
+        assumed = device + f",beta={beta},gamma={gamma}" if is_device else sqa
         settings = counting | {"beta": beta, "gamma": gamma, "sampler": assumed}
         yield Trial(learn, cost, agent="stacked Chimera", **settings, **shared)
+        if (beta, gamma) == (s.beta, s.gamma):  # raw rewards need weights beyond a device's range
+            scaled = settings | {"reward_range": 10.0}
+            yield Trial(learn, cost, agent="stacked Chimera, scaled rewards", **scaled, **shared)
     yield Trial(
         learn,
         cost,
@@ -142,7 +130,10 @@ def report(settings, results):
     pairs = [
         ("stacked Chimera", other) for other in ("RBM", "neural Q", "SA Chimera", "SQA Chimera")
     ]
-    pairs += [("SQA Chimera", other) for other in ("SA Chimera", "RBM", "neural Q")]
+    pairs += [
+        ("SQA Chimera", other)
+        for other in ("SA Chimera", "exact classical Chimera", "RBM", "neural Q")
+    ]
     yield (
         "claims",
         pd.DataFrame(

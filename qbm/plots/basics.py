@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from qbm.ising import Array
 from qbm.support.files import PathLike, replacing
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart, and two more.
+# Okabe and Ito's palette, which colour-blind readers can tell apart, and four more.
 _COLOURS = [
     "#0072B2",
     "#D55E00",
@@ -22,6 +22,8 @@ _COLOURS = [
     "#000000",
     "#8C564B",
     "#999999",
+    "#7B3294",
+    "#BCBD22",
 ]
 
 
