@@ -83,7 +83,7 @@ def report(settings, results):
         title=f"{settings.n_units} units, {settings.n_modes} modes", size=(5, 3.5)
     )
     plots.band(axes, table, "update", "divergence", "machine")
-    axes.set(ylabel="KL divergence from the mixture (nats)", yscale="log")
+    axes.set(ylabel="KL divergence from the mixture (nats)", ylim=0)
     axes.legend()
     yield "divergence", figure
     final = table[table["update"] == settings.n_updates].pivot(
