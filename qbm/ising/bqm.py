@@ -45,12 +45,11 @@ def from_bqm(
     fields, couplings, offset = np.array(linear, float), np.array(quadratic, float), float(offset)
     if not np.isfinite(fields.sum() + couplings.sum() + offset):
         raise InputError("The model has a bias that is NaN or infinite.")
-    if bqm.vartype is dimod.BINARY:  # x = (s + 1) / 2
+    if binary := bqm.vartype is dimod.BINARY:  # x = (s + 1) / 2
+        fields /= 2
         couplings /= 4
-        offset += fields.sum() / 2 + couplings.sum()
-        fields = fields / 2 + sum(
-            np.bincount(end, couplings, len(labels)) for end in (heads, tails)
-        )
+        offset += fields.sum() + couplings.sum()
+    heads, tails = heads.astype(np.intp), tails.astype(np.intp)  # or every lookup would convert
     second = _second_layer(len(labels), heads, tails)
     if second is None:
         graph = SparseGraph(len(labels), np.column_stack([heads, tails]), tuple(labels))
@@ -64,6 +63,8 @@ def from_bqm(
         block[share.take(heads) + share.take(tails)] = couplings
         problem = Problem.single(LayeredGraph(sizes), fields[order], block, beta, gamma)
         labels = [labels[index] for index in order]
+    if binary:
+        problem = replace(problem, fields=problem.local_fields(np.ones((1, 1, len(labels))))[0])
     return replace(problem, offset=np.array([offset])), labels
 
 
