@@ -4,6 +4,7 @@ Each gets the same three learning rates to choose from on validation rows, at eq
 equal CPU time. The number of updates that fit in that time is measured, and so varies by machine.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,7 +46,7 @@ def grid(s):
         for sampler in dict.fromkeys((s.sampler, *s.other_samplers)):
             if data == "mnist" and sampler not in ON_MNIST:
                 continue
-            tuned = shared | {"n_fits": n_fits + 2, "sampler": sampler, "rates": s.rates}
+            tuned = shared | {"n_fits": n_fits + 3, "sampler": sampler, "rates": s.rates}
             cost = (
                 n_fits
                 * large
@@ -84,7 +85,9 @@ def train(data, sampler, budget, amount, rates, seed, n_seeds):
     n_updates = amount
     fit(rows[:256], 2, None, seed)  # compiles
     if budget == "seconds":
-        n_updates = max(1, round(100 * amount / seconds(fit(rows, 100, None, seed))))
+        n_updates = 100
+        for _ in range(2):  # the first guess also pays for starting up
+            n_updates = math.ceil(n_updates * amount / seconds(fit(rows, n_updates, None, seed)))
     rate = rates[0]
     if len(rates) > 1:
         rate = max(
@@ -133,24 +136,22 @@ def report(settings, results):
         table.budget != "defaults", "pt, untuned"
     )
     figure, axes = plots.figure(
-        2, len(settings.datasets), "Test log-likelihood, a dot for each seed", (3.2, 2.9)
+        2, len(settings.datasets), "Test log-likelihood, a dot for each seed in range", (3.5, 2.9)
     )
     for k, data in enumerate(settings.datasets):
         rows = table[table.data == data]
         best = rows.groupby(["budget", "arm"]).log_likelihood.mean().max()
-        floor = best - (12 if data == "mnist" else 1.5)
+        span = 35 if data == "mnist" else 1.5
         for panel, timed in zip(axes[k :: len(settings.datasets)], (False, True), strict=True):
             part = rows[(rows.budget == "seconds") == timed]
-            plots.bars(
-                panel,
-                part.assign(log_likelihood=part.log_likelihood.clip(floor)),
-                "log_likelihood",
-                "arm",
-            )
+            means = part.groupby("arm").log_likelihood.transform("mean")
+            named = part.assign(arm=part.arm + means.map(": {:.2f}".format))
+            plots.bars(panel, named, "log_likelihood", "arm")
             unit = "CPU seconds" if timed else "updates"
             panel.set(
                 title=f"{data}, {part.amount.iloc[0]:g} {unit}",
-                xlabel=f"nats (clipped at {floor:.1f})",
+                xlabel="nats",
+                xlim=(best - span, best + span / 5),
             )
     yield "likelihoods", figure
     summary = summarise(table, ["data", "budget", "arm"], "log_likelihood")

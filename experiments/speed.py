@@ -27,6 +27,12 @@ import qbm
 from qbm import plots
 from qbm.study import Study, Trial
 
+# Rate, batch size and epochs.
+PEER_GRID = (
+    (0.03, 10, 10), (0.1, 10, 10), (0.05, 100, 10), (0.05, 100, 30), (0.1, 100, 30),
+    (0.3, 100, 20), (1.0, 100, 20),
+)  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -36,6 +42,7 @@ class Settings:
     effort: float = 1.0  # the share of each case's sweeps
     cases: tuple[str, ...] = tuple(peers.CASES)
     data: str = "mnist"
+    hidden_sizes: tuple[int, ...] = (16, 128)
     quantum_cells: tuple[int, ...] = (2, 8)
     cold_start: bool = True
 
@@ -44,6 +51,7 @@ PRESETS = {
     "quick": {
         "cases": ("RBM 32x32",),
         "data": "digits",
+        "hidden_sizes": (16,),
         "quantum_cells": (1,),
         "cold_start": False,
     },
@@ -74,7 +82,8 @@ def grid(s):
             yield Trial(
                 quantum, 8, n_qubits=8 * n_cells, source=source, n_repeats=s.n_repeats, seed=s.seed
             )
-    yield Trial(training, 60, data=s.data, seed=s.seed)
+    for n_hidden in s.hidden_sizes:
+        yield Trial(training, 50 + 1.5 * n_hidden, data=s.data, n_hidden=n_hidden, seed=s.seed)
     yield Trial(growth, 3, sampler=s.sampler, seed=s.seed)
     yield Trial(overhead, 15, seed=s.seed)
     yield Trial(machine, 30, cold_start=s.cold_start)
@@ -99,7 +108,7 @@ def classical(case, source, n_threads, n_repeats, effort, seed):
         call = peers.reader(source, models, n_reads, n_sweeps, n_threads)
         if ours := source not in peers.PEERS:
             call()  # compiles
-        row = timed(call, n_repeats * (5 if ours else 1))
+        row = timed(call, n_repeats * (15 if ours else 1))
     updates = n_reads * n_sweeps * sum(model.num_variables for model in models)
     return (
         row
@@ -132,38 +141,28 @@ def quantum(n_qubits, source, n_repeats, seed):
     return {"n_sweeps": n_sweeps} | row | timed(call, n_repeats)
 
 
-def training(data, seed):
-    """16 hidden units. The peer's best over a grid, and our shortest fit that matches it."""
+def training(data, n_hidden, seed):
+    """The peer's best over a grid, and our shortest fit that matches it, on validation rows."""
     rows = qbm.data.load(data).train
     train, validation = np.split(rows, [len(rows) * 5 // 6])
-    best = {"log_likelihood": -np.inf}
-    for rate, batch_size in ((0.003, 10), (0.01, 10), (0.1, 10), (0.03, 100), (0.1, 100)):
-        for n_epochs in (1, 3, 10):
-            peer = BernoulliRBM(
-                16, learning_rate=rate, batch_size=batch_size, n_iter=n_epochs, random_state=seed
-            )
-            seconds = timed(partial(peer.fit, train.astype(np.float32)), 1)["seconds"]
-            score = qbm.RBM.from_bqm(peers.bernoulli_bqm(peer), range(train.shape[1])).score(
-                validation
-            )
-            if score > best["log_likelihood"]:
-                best = {
-                    "log_likelihood": score,
-                    "seconds": seconds,
-                    "settings": f"rate {rate}, batch {batch_size}, {n_epochs} epochs",
-                }
-    yield {"source": "BernoulliRBM"} | best
-    for n_updates in (10, 25, 50, 75, 100, 150, 200, 300, 400, 600, 800, 1600, 3200):
-        model = qbm.RBM(16, sampler="gibbs:n_threads=1", n_updates=n_updates, random_state=seed)
+    tried = []
+    for rate, batch_size, n_epochs in PEER_GRID:
+        peer = BernoulliRBM(
+            n_hidden, learning_rate=rate, batch_size=batch_size, n_iter=n_epochs, random_state=seed
+        )
+        row = timed(partial(peer.fit, train.astype(np.float32)), 1)
+        model = qbm.RBM.from_bqm(peers.bernoulli_bqm(peer), train.shape[1], random_state=seed)
+        row["settings"] = f"rate {rate}, batch {batch_size}, {n_epochs} epochs"
+        tried.append(row | {"source": "BernoulliRBM", "log_likelihood": model.score(validation)})
+    yield (best := max(tried, key=lambda row: row["log_likelihood"]))
+    for n_updates in (10, 25, 50, 75, 100, 150, 200, 300, 400, 600, 800, 1200, 1600, 3200):
+        model = qbm.RBM(
+            n_hidden, sampler="gibbs:n_threads=1", n_updates=n_updates, random_state=seed
+        )
         if (score := model.fit(train).score(validation)) >= best["log_likelihood"]:
             break
-    seconds = timed(lambda: model.fit(train), 3)["seconds"]
-    yield {
-        "source": "gibbs",
-        "log_likelihood": score,
-        "seconds": seconds,
-        "settings": f"{n_updates} updates",
-    }
+    row = {"source": "gibbs", "log_likelihood": score, "settings": f"{n_updates} updates"}
+    yield row | timed(lambda: model.fit(train), 3)
 
 
 def growth(sampler, seed):
@@ -279,6 +278,7 @@ def report(settings, results):
             [
                 "part",
                 "n_qubits",
+                "n_hidden",
                 "source",
                 "n_sweeps",
                 "moment_error",
