@@ -1,27 +1,47 @@
 """How work is compiled and spread over threads."""
 
+import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import platformdirs
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
+_FEEDS_KERNELS = re.compile(rb"^(@kernel|@inlined|__version__|(from|import) numba)", re.MULTILINE)
 
 
-def kernel(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile an entry point that releases the GIL and is cached on disk.
+@cache
+def _cache_folder() -> str | None:
+    """A writable folder named after the release and the source of all compiled code.
 
-    Numba caches beside the source or, if that is read-only, in the user's cache folder.
+    Numba's own choice is beside the source, where its files outlive the package and shadow the
+    next install. It also misses a change in any file that a kernel only imports.
     """
-    options |= {"nogil": True, "error_model": "numpy"}
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    digest = hashlib.sha256(b"".join(filter(_FEEDS_KERNELS.search, sources))).hexdigest()
+    root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("qbm")
+    folder = Path(root, "kernels", digest[:16])
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return str(folder) if os.access(folder, os.W_OK) else None
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile an entry point that releases the GIL, and is cached on disk where that is possible."""
+    folder, usual = _cache_folder(), numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = folder or usual  # read here and now, so other programs keep theirs
     try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # neither folder is writable
-        return numba.njit(**options)(function)
+        return numba.njit(cache=bool(folder), nogil=True, error_model="numpy")(function)
+    finally:
+        numba.config.CACHE_DIR = usual
 
 
 def inlined(function: Callable[..., Any]) -> Any:
