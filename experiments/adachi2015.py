@@ -113,7 +113,9 @@ def random_rbm(size, device):
     rng, graph = np.random.default_rng(size), LayeredGraph((size, size))
     problem = Problem.single(graph, rng.normal(0, 0.25, 2 * size), rng.normal(0, 0.125, size**2))
     device = replace(device, beta=100.0)
-    return device.limits(device.calibrate(problem, device.prepare(problem, rng), rng)).clip(problem)
+    return device.abilities.limits(
+        device.calibrate(problem, device.prepare(problem, rng), rng)
+    ).clip(problem)
 
 
 def calibration(size, sampler):
@@ -135,10 +137,10 @@ def calibration(size, sampler):
 
 def network(arm, sampler, data, n_rows, trial, seed, backpropagation, **training):
     train, test = split(data, n_rows, trial)
-    chosen, rows = qbm.samplers.from_command_line(sampler), []
+    chosen, rows = qbm.samplers.without_population(sampler), []
     if arm == DEVICE:
         best = min(calibration(32, sampler), key=lambda row: row["moment_error"])
-        chosen = replace(qbm.samplers.resolve(chosen), beta=best["beta"])
+        chosen = replace(chosen, beta=best["beta"])
 
     def measure(model, record):
         if record["stage"] == 2 and record["update"] in backpropagation:

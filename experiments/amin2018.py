@@ -71,8 +71,8 @@ def fit(machine, gamma, sampler, seed, n_units, n_modes, agreement, n_rows, **tr
     exact = machine == "exact"
     qbm.QBM(
         n_hidden=0, gamma=gamma, objective="exact" if exact else "bound", learn_gamma=exact,
-        sampler=qbm.samplers.from_command_line(sampler), batch_size=n_rows, weight_decay=0,
-        n_reports=15, random_state=seed, **training,
+        sampler=qbm.samplers.without_population(sampler), batch_size=n_rows, weight_decay=0,
+        recipe="centred", n_reports=15, random_state=seed, **training,
     ).fit(rows, callbacks=[measure])  # fmt: skip
     return curve
 

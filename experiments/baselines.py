@@ -66,7 +66,6 @@ def accuracy(data, model, seed, sampler=None, n_updates=None):
     if sampler is None:
         classifier = qbm.baselines.BASELINES[model](seed)
     else:
-        sampler = qbm.samplers.from_command_line(sampler)
         classifier = getattr(qbm, model)(sampler=sampler, n_updates=n_updates, random_state=seed)
     if data == "iris":  # too small for one split
         folds = StratifiedKFold(3, shuffle=True, random_state=seed)

@@ -37,7 +37,7 @@ PRESETS = {
 
 def grid(s):
     arms = {s.sampler: s.sampler}
-    if hasattr(qbm.samplers.resolve(qbm.samplers.from_command_line(s.sampler)), "track"):
+    if hasattr(qbm.samplers.resolve(s.sampler), "track"):
         joint = "," if "=" in s.sampler else ":"
         arms = {arm: s.sampler + joint + options for arm, options in CALIBRATIONS.items()}
     for arm, sampler in (arms | {"CD-1": "cd", "CD-100": "cd:n_sweeps=100"}).items():
@@ -72,8 +72,8 @@ def four_cells():
 
 
 def fit(arm, graph, sampler, n_updates, seed):
-    training = {"sampler": qbm.samplers.from_command_line(sampler), "n_updates": n_updates}
-    training |= {"n_reports": 20, "random_state": seed}
+    training = {"sampler": qbm.samplers.without_population(sampler), "n_updates": n_updates}
+    training |= {"recipe": "centred", "n_reports": 20, "random_state": seed}
     if graph not in ("chimera", "full"):
         raise qbm.InputError(f"A graph is 'chimera' or 'full', not {graph!r}.")
     model = (

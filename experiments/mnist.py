@@ -75,7 +75,7 @@ def grid(settings):
 
 
 def machine(train, test, hidden, n_pretrain_updates, n_ais_steps, sampler, seed, **training):
-    training |= {"sampler": qbm.samplers.from_command_line(sampler), "random_state": seed}
+    training |= {"sampler": sampler, "recipe": "centred", "random_state": seed}
     if len(hidden) == 1:
         model = qbm.RBM(hidden[0], **training)
     else:

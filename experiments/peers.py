@@ -157,7 +157,8 @@ def moment_error(models, reads, beta=1.0, gamma=0.0):
     for model, values in zip(models, reads, strict=True):
         problem, spins = as_problem([model], beta, gamma), np.where(values > 0, 1, -1)
         exact = np.concatenate(
-            qbm.samplers.Exact().sample(problem, {}, None)[0].moments(np.ones(1)), axis=None
+            qbm.samplers.Exact().read(problem, {}, np.random.default_rng())[0].moments(np.ones(1)),
+            axis=None,
         )
         errors.append(
             np.hstack([spins, spins[:, problem.graph.edges].prod(axis=2)]).mean(axis=0) - exact

@@ -1,26 +1,32 @@
 """When does annealing help? Every sampler trains a 16-hidden RBM, scored by exact likelihood.
 
-Each gets the same three learning rates to choose from on validation rows, at equal updates and at
-equal CPU time. The number of updates that fit in that time is measured, and so varies by machine.
+Annealers run with a population and without, and "population" is a control with no annealer. Each
+gets the same three learning rates to choose from on validation rows, at equal updates and at equal
+CPU time. The number of updates that fit in that time is measured, and so varies by machine.
 """
 
 import math
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 import qbm
 from qbm import plots
 from qbm.study import Study, Trial, summarise
 
-ON_MNIST = ("sa", "gibbs", "cd", "pt")
+ON_MNIST = ("neal", "sa", "sa:population=false", "population", "gibbs", "cd", "pt")
 SECONDS_PER_UPDATE = {"neal": 0.008, "exact": 0.008, "virtual-qpu": 0.01, "pt": 0.004}
 
 
 @dataclass(frozen=True)
 class Settings:
     sampler: str = "neal"
-    other_samplers: tuple[str, ...] = ("sa", "sqa", "gibbs", "cd", "pt", "exact", "virtual-qpu")
+    other_samplers: tuple[str, ...] = (
+        "neal:population=false", "sa", "sa:population=false", "population", "gibbs", "cd", "pt",
+        "exact", "virtual-qpu", "virtual-qpu:population=true",
+    )  # fmt: skip
     datasets: tuple[str, ...] = ("bars-and-stripes", "digits", "modes", "mnist")
     seed: int = 0
     n_seeds: int = 5
@@ -31,7 +37,8 @@ class Settings:
 
 PRESETS = {
     "quick": {
-        "datasets": ("bars-and-stripes", "digits"), "other_samplers": ("sa", "gibbs", "cd", "pt"),
+        "datasets": ("bars-and-stripes", "modes"),
+        "other_samplers": ("sa", "sa:population=false", "population", "gibbs", "pt"),
         "n_seeds": 2, "rates": (0.04,), "n_updates": 200, "seconds": 0.3,
     },
     "paper": {"n_seeds": 20, "n_updates": 10_000, "seconds": 30.0},
@@ -62,11 +69,11 @@ def grid(s):
                     amount=large * s.seconds,
                     **tuned,
                 )
-        cost = s.n_seeds * large * s.n_updates * 0.004
+        cost = s.n_seeds * large * s.n_updates * 0.001
         yield Trial(
-            train, cost, budget="defaults", amount=s.n_updates, sampler="pt", rates=[None], **shared
+            train, cost, budget="defaults", amount=s.n_updates, sampler="sa", rates=[None], **shared
         )
-        yield Trial(mixing, cost / 3, data=data, n_updates=s.n_updates, seed=s.seed)
+        yield Trial(mixing, cost, data=data, n_updates=s.n_updates, seed=s.seed)
 
 
 def train(data, sampler, budget, amount, rates, seed, n_seeds):
@@ -77,7 +84,8 @@ def train(data, sampler, budget, amount, rates, seed, n_seeds):
 
     def fit(rows, n_updates, rate, seed):
         settings = {"n_updates": n_updates, "learning_rate": rate, "random_state": seed}
-        return qbm.RBM(16, sampler=qbm.samplers.from_command_line(sampler), **settings).fit(rows)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # tabulated
+            return qbm.RBM(16, sampler=sampler, **settings).fit(rows)
 
     def seconds(model):
         return model.history_["cpu_seconds"].iloc[-1]
@@ -96,6 +104,11 @@ def train(data, sampler, budget, amount, rates, seed, n_seeds):
     for own_seed in range(seed, seed + n_seeds):
         model = fit(split.train, n_updates, rate, own_seed)
         found = {"log_likelihood": model.log_likelihood(split.test, "exact").value}
+        last = model.history_.iloc[-1]
+        found |= {"statistics": last["statistics"], "moment_miss": last["moment_miss"]}
+        found["anneals_accepted"] = last.get("anneal_accepted", np.nan) / last.get(
+            "anneal_proposals", 1
+        )
         yield {
             "seed": own_seed,
             "rate": rate,
@@ -107,12 +120,12 @@ def train(data, sampler, budget, amount, rates, seed, n_seeds):
 def mixing(data, n_updates, seed):
     """The two ways to fail, on one well-trained model: anneals are biased, and chains are slow."""
     problem = (
-        qbm.RBM(16, sampler="pt", n_updates=n_updates, random_state=seed)
+        qbm.RBM(16, sampler="sa", n_updates=n_updates, random_state=seed)
         .fit(qbm.data.load(data).train)
         .machine_.problem
     )
     rng, exact, one = np.random.default_rng(seed), qbm.samplers.Exact(n_reads=4096), np.ones(1)
-    truth = exact.sample(problem, {}, rng)[0].moments(one).pairs
+    truth = exact.read(problem, {}, rng)[0].moments(one).pairs
 
     def error(sampler):
         return np.sqrt(np.mean((sampler.draw(problem, rng).moments(one).pairs - truth) ** 2))
@@ -132,11 +145,16 @@ def mixing(data, n_updates, seed):
 
 def report(settings, results):
     table = results["train"]
-    table["arm"] = table.sampler.str.partition(":")[0].where(
-        table.budget != "defaults", "pt, untuned"
+    table["arm"] = table.sampler.where(table.budget != "defaults", "sa, untuned").replace(
+        {
+            ":population=false": ", fresh",
+            ":population=true": ", population",
+            "^population$": "no annealer",
+        },
+        regex=True,
     )
     figure, axes = plots.figure(
-        2, len(settings.datasets), "Test log-likelihood, a dot for each seed in range", (3.5, 2.9)
+        2, len(settings.datasets), "Test log-likelihood, a dot for each seed in range", (4.3, 3.3)
     )
     for k, data in enumerate(settings.datasets):
         rows = table[table.data == data]
@@ -156,7 +174,7 @@ def report(settings, results):
     yield "likelihoods", figure
     summary = summarise(table, ["data", "budget", "arm"], "log_likelihood")
     means = table.groupby(["data", "budget", "arm"], sort=False)[
-        ["rate", "n_updates", "cpu_seconds"]
+        ["rate", "n_updates", "cpu_seconds", "moment_miss", "anneals_accepted"]
     ].mean()
     yield "summary", summary.join(means.reset_index(drop=True))
     yield "causes", results["mixing"].drop(columns=["n_updates", "seed"])

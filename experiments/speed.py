@@ -204,7 +204,7 @@ def overhead(seed):
     for path, (given, kind) in paths.items():
         sampler, inside, real = qbm.samplers.resolve(given), [], kind.sample
         state = sampler.calibrate(problem, sampler.prepare(problem, rng), rng)
-        held = limits.clip(problem) if (limits := sampler.limits(state)) else problem
+        held = limits.clip(problem) if (limits := sampler.abilities.limits(state)) else problem
 
         @wraps(real)
         def watched(*arguments, real=real, inside=inside, **options):

@@ -8,6 +8,7 @@ from qbm.estimators.classifiers import DBNClassifier, RBMClassifier
 from qbm.estimators.general import BoltzmannMachine
 from qbm.estimators.layered import DBM, RBM
 from qbm.estimators.quantum import QBM
+from qbm.migration import migrated
 from qbm.rl import FreeEnergyAgent, NeuralAgent, TabularAgent
 from qbm.support.archive import damaged, read_archive
 from qbm.support.errors import InputError
@@ -26,8 +27,9 @@ def load(path: PathLike) -> Any:
         if not found:
             raise InputError(f"The folder {path} holds no {MODEL_FILE} or {CHECKPOINT_FILE}.")
         file = found[0]
-    name, settings, arrays = read_archive(file)
+    archive = read_archive(file)
     try:
+        name, settings, arrays, _ = migrated(archive)
         kind = {kind.__name__: kind for kind in _KINDS}[name]
         return kind._restored(settings, arrays, folder)
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:

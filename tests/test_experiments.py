@@ -17,6 +17,8 @@ TINY = {
     "crawford2016": "--n-steps 4 --n-reports 2 --n-runs 16 --sizes 3",
     "levit2017": "--n-steps 2 --gammas 0.5 --sampler virtual-qpu:size=3",
     "mnist": "--n-updates 16 --n-ais-steps 50 --models small,deep",
+    "modes": "--n-updates 3 --widths 6 --n-spin-rows 100 --other-samplers []"
+    " --quantum-samplers sqa",
     "samplers": "--datasets bars-and-stripes --other-samplers cd --n-updates 5 --seconds 0.02",
     "speed": "--effort 0.01 --n-repeats 1 --quantum-cells []",
 }

@@ -5,6 +5,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import neal
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -115,3 +116,32 @@ def test_stored_files_of_format_1_open(tmp_path):
     run = qbm.load(shutil.copytree(FIXTURES / "run", tmp_path / "run"))
     assert not run.finished_ and run.score(PATTERNS) == pytest.approx(expected["checkpoint"])
     assert run.resume(PATTERNS).score(PATTERNS) > expected["checkpoint"] + 0.2
+
+
+@pytest.mark.parametrize(
+    ("name", "sampler", "source"),
+    [
+        ("neal", None, "fresh anneals by neal"),
+        ("neal", "neal", "fresh anneals by neal"),
+        ("sa-object", None, "fresh anneals by sa"),
+        ("sqa", None, "fresh anneals by sqa"),
+        ("bare-neal", neal.SimulatedAnnealingSampler(), "dwave.samplers.sa.sampler.Simulated"),
+        ("device", None, "virtual-qpu (simulated)"),
+    ],
+)
+def test_a_checkpoint_of_format_1_resumes_with_its_own_sampler(name, sampler, source, tmp_path):
+    """The expected values are those of an unbroken run in the release that wrote the checkpoint."""
+    expected = json.loads((FIXTURES / "resumed/expected.json").read_text())[name]
+    qbm.load(FIXTURES / f"resumed/{name}.qbm").save(tmp_path / "again.qbm")
+    model = qbm.load(tmp_path / "again.qbm")
+    model.set_params(sampler=sampler or model.sampler).resume(PATTERNS)
+    assert model.machine_.problem.couplings[0] == pytest.approx(expected["couplings"], abs=1e-5)
+    assert model.statistics_.startswith(source) and "ess" not in model.history_
+    assert model.history_.iloc[-1].get("qpu_calls") == expected["qpu_calls"]
+
+
+def test_an_agent_of_format_1_keeps_its_account():
+    expected = json.loads((FIXTURES / "resumed/expected.json").read_text())["agent"]
+    agent = qbm.load(FIXTURES / "resumed/agent.qbm")
+    assert agent.diagnostics_ == pytest.approx(expected)
+    assert agent.learn(qbm.rl.Maze("R."), 1).diagnostics_["qpu_calls"] > expected["qpu_calls"]

@@ -1,6 +1,7 @@
 """`qbm compare`: samplers side by side, or classifiers beside the baselines."""
 
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
 from qbm import plots
 from qbm.cli.folders import output_folder
@@ -27,6 +29,7 @@ from qbm.support.errors import InputError
 from qbm.support.settings import split_samplers
 from qbm.support.spreadsheets import write_csv
 
+_AVERAGED = ("cpu_seconds", "moment_miss", "anneals_accepted")
 Job = tuple[Callable[..., dict[str, Any]], str, Any, int]
 
 
@@ -35,7 +38,7 @@ def compare(
     n_jobs: int | None, out: Path | None, as_json: bool,
 ) -> None:  # fmt: skip
     data, jobs = source.split(), list[Job]()
-    names = list(dict.fromkeys(split_samplers(texts or ("sa" if classify else "neal,sa,gibbs"))))
+    names = list(dict.fromkeys(split_samplers(texts or _default_samplers(choice, classify))))
     seeds = range(choice.seed, choice.seed + n_seeds)
     if choice.classifies or not names:
         raise InputError("Name at least one sampler, and compare classifiers with --classify.")
@@ -43,7 +46,7 @@ def compare(
         check_labelled(data.train_labels)
     for kind in ("rbm-classifier", "dbn-classifier") if classify else (choice.model,):
         for name in names:
-            if resolve(sampler := from_command_line(name)).paid:
+            if resolve(sampler := from_command_line(name)).abilities.paid:
                 raise InputError(
                     "compare runs many fits and keeps no checkpoints. On a paid solver, use train."
                 )
@@ -84,9 +87,35 @@ def compare(
     )
 
 
+def _default_samplers(choice: Choice, classify: bool) -> str:
+    """Each annealer with and without a population, and a population with no annealer."""
+    quantum = choice.settings.get("gamma", choice.model == "qbm")
+    annealers = ["sqa"] if quantum else ["sa"] if classify else ["neal", "sa"]
+    both_ways = [text for name in annealers for text in (name, f"{name}:population=false")]
+    return ",".join([*both_ways, "population", *["gibbs"] * (not (quantum or classify))])
+
+
 def _warm_up(model: Any, data: Dataset) -> None:
     """Compiling the kernels is no part of a fit's CPU time."""
-    clone(model).set_params(n_updates=2).fit(data.train, data.train_labels)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        clone(model).set_params(n_updates=2).fit(data.train, data.train_labels)
+
+
+def _fit(model: Any, *arguments: Any, **options: Any) -> dict[str, Any]:
+    """How the fit went. It goes in the table, where a worker's warning would name no sampler."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The model misses", ConvergenceWarning)
+        model.fit(*arguments, **options)
+    if not hasattr(model, "statistics_"):
+        return {}
+    history = model.history_
+    found = {"statistics": "; ".join(history.get("statistics", pd.Series()).dropna().unique())}
+    if "anneal_proposals" in history:
+        totals = history.groupby("stage")[["anneal_accepted", "anneal_proposals"]].max().sum()
+        found["anneals_accepted"] = totals["anneal_accepted"] / totals["anneal_proposals"]
+    return found | (
+        {"moment_miss": history["moment_miss"].max()} if "moment_miss" in history else {}
+    )
 
 
 def _generate(model: Any, data: Dataset) -> dict[str, Any]:
@@ -95,15 +124,19 @@ def _generate(model: Any, data: Dataset) -> dict[str, Any]:
         raise InputError(
             "compare draws its curves on the test rows, so it cannot stop early on them."
         )
-    history = model.fit(data.train, validation=data.test).history_
+    account, history = _fit(model, data.train, validation=data.test), model.history_
     if "validation" not in history:
         raise InputError("compare needs at least one update.")
     curve = history.dropna(subset="validation").rename(columns={"validation": "log_likelihood"})
-    return score(model, data.test, None) | {
-        "cpu_seconds": history["cpu_seconds"].max(),
-        "curve": curve[["update", "cpu_seconds", "log_likelihood"]],
-        "pictures": pictures(model),
-    }
+    return (
+        score(model, data.test, None)
+        | account
+        | {
+            "cpu_seconds": history["cpu_seconds"].max(),
+            "curve": curve[["update", "cpu_seconds", "log_likelihood"]],
+            "pictures": pictures(model),
+        }
+    )
 
 
 def _classify(model: Any, data: Dataset) -> dict[str, Any]:
@@ -121,9 +154,9 @@ def _baseline(model: Any, data: Dataset) -> dict[str, Any]:
 
 def _timed(model: Any, data: Dataset) -> dict[str, Any]:
     started = time.process_time()
-    model.fit(data.train, data.train_labels)
+    account = _fit(model, data.train, data.train_labels)
     seconds = time.process_time() - started
-    return score(model, data.test, data.test_labels) | {"cpu_seconds": seconds}
+    return score(model, data.test, data.test_labels) | account | {"cpu_seconds": seconds}
 
 
 def _as_units(data: Dataset, keep_numbers: bool = True) -> Dataset:
@@ -136,11 +169,9 @@ def _as_units(data: Dataset, keep_numbers: bool = True) -> Dataset:
 
 def _summary(table: pd.DataFrame, by: str, value: str) -> pd.DataFrame:
     columns = {value: (value, "mean"), "sd": (value, "std"), "seeds": (value, "count")}
-    return (
-        table.groupby(by, sort=False)
-        .agg(**columns, cpu_seconds=("cpu_seconds", "mean"))
-        .reset_index()
-    )
+    columns |= {name: (name, "mean") for name in _AVERAGED if name in table}
+    grouped = table.groupby(by, sort=False)
+    return grouped.agg(**columns, statistics=("statistics", "first")).reset_index()
 
 
 def _accuracies(table: pd.DataFrame, data: Dataset) -> tuple[pd.DataFrame, Any]:

@@ -126,7 +126,11 @@ def train(
 def compare(
     data: o.Data,
     samplers: Annotated[
-        str | None, Option(help="By default neal,sa,gibbs, and sa with --classify.")
+        str | None,
+        Option(
+            help="By default the annealers with and without a population, a population with no"
+            " annealer, and gibbs."
+        ),
     ] = None,
     classify: Annotated[
         bool, Option("--classify", help="Compare the classifiers and the baselines.")

@@ -17,7 +17,10 @@ Model = Annotated[Path, Argument(help="A .qbm file, or a run's folder.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int | None, Option(min=0, help="By default a new one, which is recorded.")]
 Hidden = Annotated[str | None, Option(help="Hidden units: 16, or 16,8 for layers.")]
-Updates = Annotated[int | None, Option(min=0, help="Gradient steps: 2,000 by default.")]
+Updates = Annotated[
+    int | None,
+    Option(min=0, help="Gradient steps: by default 2,000, and more while far from converged."),
+]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any other setting of the model.")
 ]

@@ -12,7 +12,7 @@ from qbm.cli.scores import check_labelled, pictures, score
 from qbm.data import Dataset
 from qbm.data.sources import Source, hold_out
 from qbm.estimators.base import CHECKPOINT_FILE, MODEL_FILE
-from qbm.samplers import SamplerLike, from_command_line, resolve
+from qbm.samplers import SamplerLike, configure, from_command_line, resolve
 from qbm.support.archive import FORMAT_VERSION
 from qbm.support.console import print_json, print_table, progress_bar, say
 from qbm.support.errors import InputError
@@ -36,9 +36,9 @@ class Run:
         sampler = None if self.sampler is None else from_command_line(self.sampler)
         extra: dict[str, Any] = {} if self.qpu_budget is None else {"budget": self.qpu_budget}
         extra |= {"answers": str(folder.resolve() / "answers")} if self.keep_answers else {}
-        if extra and not hasattr(resolve(sampler), "budget"):
+        if extra and not resolve(sampler).abilities.cost:
             raise InputError("--qpu-budget and --keep-answers are for 'dwave' and 'virtual-qpu'.")
-        return replace(resolve(sampler), **extra) if extra else sampler
+        return configure(resolve(sampler), **extra) if extra else sampler
 
     def data(self) -> tuple[Dataset, dict[str, Any]]:
         """The data set, and the arguments of `fit`."""
@@ -68,7 +68,7 @@ def rehearse(run: Run, as_json: bool) -> None:
         "updates": started.n_updates_,
         "qpu_calls": sum(plan["calls"] for plan in plans),
         "qpu_seconds": sum(plan["qpu_seconds"] for plan in plans),
-        "qpu_budget": resolve(model.sampler).qpu_budget,
+        "qpu_budget": resolve(model.sampler).abilities.budget,
     }
     if as_json:
         return print_json(result | {"plans": plans, "encoding": _rules(started)})
@@ -155,8 +155,9 @@ def _finish(run: Run, model: Any, folder: Path, data: Dataset) -> dict[str, Any]
         "seed": model.seed_,
         "scored_on": "training rows" if data.test is data.train else "test rows",
     } | score(model, data.test, data.test_labels)
-    for name in {"cpu_seconds", "qpu_seconds"} & set(history):
-        result[name] = float(history[name].max())
+    for name in ("update", "moment_miss", "cpu_seconds", "qpu_seconds"):
+        if name in history:
+            result["updates" if name == "update" else name] = history[name].max().item()
     write_csv(folder / "history.csv", history)
     drawn = {} if run.choice.classifies else pictures(model)
     shape = data.image_shape if model.encoding_ is None else None
@@ -164,15 +165,17 @@ def _finish(run: Run, model: Any, folder: Path, data: Dataset) -> dict[str, Any]
         history, f"{run.choice.model} on {data.name}", image_shape=shape, **drawn
     )
     plots.save(figure, folder / "training")
-    result |= {"out": str(folder), "encoding": _rules(model)}
+    result |= {"out": str(folder), "statistics": model.statistics_, "encoding": _rules(model)}
     write_json(folder / "result.json", result)
     return result
 
 
 def _print(result: dict[str, Any], as_json: bool) -> None:
-    print_json(result) if as_json else print_table(
-        [{k: v for k, v in result.items() if k != "encoding"}]
-    )
+    if as_json:
+        return print_json(result)
+    print_table([{k: v for k, v in result.items() if k not in ("encoding", "statistics")}])
+    if "statistics" in result:
+        print(f"\nStatistics: {result['statistics']}.")
 
 
 def _rules(model: Any) -> list[str]:

@@ -92,14 +92,14 @@ class Batches:
 
     def __init__(self, n_rows: int, batch_size: int, seed: int, purpose: str) -> None:
         self.per_pass = -(-n_rows // batch_size)
-        self._n_rows, self._seed, self._purpose = n_rows, seed, purpose
+        self.n_rows, self._seed, self._purpose = n_rows, seed, purpose
         self._pass, self._order = -1, np.arange(n_rows)
 
     def indices(self, step: int) -> Array:
         """Batches differ in size by at most one row, so that no row gets more weight."""
         this_pass, k = divmod(step, self.per_pass)
         if this_pass != self._pass and self.per_pass > 1:
-            self._order = stream(self._seed, self._purpose, this_pass).permutation(self._n_rows)
+            self._order = stream(self._seed, self._purpose, this_pass).permutation(self.n_rows)
             self._pass = this_pass
-        n = self._n_rows
+        n = self.n_rows
         return self._order[k * n // self.per_pass : (k + 1) * n // self.per_pass]

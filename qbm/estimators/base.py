@@ -1,43 +1,41 @@
 """What every estimator shares: reading input, running its stages, and its file."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, is_classifier
-from sklearn.exceptions import NotFittedError
+from sklearn.base import is_classifier
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.validation import check_array
 
 from qbm.data.encoding import Encoding
-from qbm.data.rows import Batches, Rows
-from qbm.ising import Array, Graph
-from qbm.samplers import SamplerLike, resolve
-from qbm.samplers.stored import describe, restore
+from qbm.data.rows import Rows
+from qbm.estimators.recipes import RECIPES
+from qbm.ising import Array, Estimate
+from qbm.samplers import Population, Sampler, SamplerLike
+from qbm.samplers.account import Account
+from qbm.samplers.parameters import HoldsSampler
+from qbm.samplers.registry import charged_to, for_training, without_population
+from qbm.samplers.stored import Absent, describe, restore
 from qbm.support.archive import write_archive
 from qbm.support.compute import serial_blas
-from qbm.support.errors import (
-    InputError,
-    check_choice,
-    check_count,
-    check_number,
-    check_positive,
-    unknown,
-)  # fmt: skip
+from qbm.support.errors import InputError, check_choice, check_count, check_number, check_positive
 from qbm.support.files import PathLike, claimed, to_json, with_tuples
 from qbm.support.randomness import RandomState, as_seed
 from qbm.support.state import State, nest, unnest
 from qbm.training.loop import Loop, Progress, Record
-from qbm.training.optimisers import CentredAdam, Momentum, Optimiser, default_learning_rate
 from qbm.training.planning import plan_stages, updates_within
-from qbm.training.stages import Stage
+from qbm.training.stages import BoltzmannStage, Stage
 
 MODEL_FILE = "model.qbm"
 CHECKPOINT_FILE = "checkpoint.qbm"
 DEFAULT_UPDATES = 2000
+_LARGEST_MISS = 0.05
 Callback = Callable[[Any, Record], bool | None]
 
 
@@ -49,7 +47,7 @@ class Data(NamedTuple):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Estimator(BaseEstimator):
+class Estimator(HoldsSampler):
     """The settings of training, which every model takes.
 
     Parameters
@@ -58,13 +56,16 @@ class Estimator(BaseEstimator):
         A name with optional settings (`"sa:n_reads=200"`), one of `qbm.samplers`, or any dimod
         sampler.
     n_updates
-        Gradient steps, whatever the number of rows. By default 2,000, or as many as fit the
-        default budget of a paid sampler.
+        Gradient steps, whatever the number of rows. By default 2,000, and up to 14,000 while the
+        fit is far from converged; on a paid sampler, as many as fit its budget.
     learning_rate
         At most 1, in 0/1 units. By default 0.04, and less for models of over 1,024 weights.
+    weight_decay
+        An L2 penalty on 0/1 weights. By default 1e-4, or 0.2 / rows if that is less.
     recipe
-        `"centred"` is Adam on the centred gradient at a rate that falls to zero. `"classic"` is
-        the plain gradient with momentum, at a constant rate of 0.1 by default.
+        `"centred"` is Adam on the centred gradient at a rate that falls to zero. `"whitened"` also
+        damps the data's strongest directions, which leaves hidden units for rare clusters.
+        `"classic"` is the plain gradient with momentum, at a constant rate of 0.1 by default.
     weight_scale
         The spread of the first weights: by default 0.05, and 0.1 in the classic recipe.
     n_reports
@@ -77,8 +78,8 @@ class Estimator(BaseEstimator):
     n_updates: int | None = None
     batch_size: int = 128
     learning_rate: float | None = None
-    weight_decay: float = 1e-4
-    recipe: str = "centred"
+    weight_decay: float | None = None
+    recipe: str = "whitened"
     weight_scale: float | None = None
     n_reports: int = 40
     patience: int | None = None
@@ -104,9 +105,6 @@ class Estimator(BaseEstimator):
 
     def _check_model(self, data: Data) -> None:
         """Refuse settings that cannot be trained on this data, before any long work."""
-
-    def _check_result(self, data: Data) -> None:
-        """Look over the trained model."""
 
     # Training.
 
@@ -164,6 +162,12 @@ class Estimator(BaseEstimator):
             raise InputError(
                 f"{changed[0]} has changed, but a run resumes as it began. See partial_fit."
             )
+        (name, _), now = self._sampling, _sampling(self._sampler())
+        if name and now[0] != Absent.name and now != self._sampling:
+            raise InputError(
+                f"This run began with {self.statistics_}, and resumes as it began. To go on with"
+                " another sampler, see partial_fit."
+            )
         data, held_out = self._read(X, y, reset=False), self._read_validation(validation)
         if _fingerprint(data, held_out) != self._fingerprint:
             raise InputError(
@@ -185,11 +189,21 @@ class Estimator(BaseEstimator):
         data = self._read(X, y, reset=True)
         self.seed_, self._begun_with = as_seed(self.random_state), self._plain_params()
         self._stages_needed = self._n_stages()
-        self.n_updates_ = DEFAULT_UPDATES if self.n_updates is None else self.n_updates
+        self._first_round = DEFAULT_UPDATES if self.n_updates is None else self.n_updates
+        self._account = Account()
+        self._take_sampler()
         self._check_model(data)
-        if self.n_updates is None and (budget := resolve(self.sampler).qpu_budget):
-            self.n_updates_ = updates_within(budget, self._plans(data), self.n_updates_)
+        if self.n_updates is None and (budget := self._sampler().abilities.budget):
+            self._first_round = updates_within(budget, self._plans(data), self._first_round)
         return data
+
+    def _take_sampler(self) -> None:
+        self._sampling = _sampling(self._given_sampler())
+
+    def _sampler(self) -> Sampler:
+        """The run's own: it has a population only if the run began with one."""
+        sampler = charged_to(self._given_sampler(), self._account)
+        return sampler if self._sampling[1] else without_population(sampler)
 
     def plan(self, X: Any, y: Any = None) -> pd.DataFrame:
         """What `fit` would ask of a QPU, for each stage and phase. Nothing is sent or trained."""
@@ -203,7 +217,7 @@ class Estimator(BaseEstimator):
         """
         unfitted = copy.copy(self)
         data = unfitted._start(X, y)
-        if not hasattr(resolve(self.sampler), "budget"):  # a device's embedding is found once
+        if not unfitted._sampler().abilities.cost:  # a device's embedding is found once
             with serial_blas():
                 unfitted._stage(0, (), data).start()
         if test is not None:
@@ -222,11 +236,12 @@ class Estimator(BaseEstimator):
         return {k: to_json(v) for k, v in self.get_params(deep=False).items() if k not in objects}
 
     def _check_settings(self) -> None:
-        resolve(self.sampler)
+        self._given_sampler()
         check_count("batch_size", self.batch_size)
         check_count("n_reports", self.n_reports)
-        check_number("weight_decay", self.weight_decay)
-        check_choice("recipe", self.recipe, ("centred", "classic"))
+        check_choice("recipe", self.recipe, RECIPES)
+        if self.weight_decay is not None:
+            check_number("weight_decay", self.weight_decay)
         if self.n_updates is not None:
             check_count("n_updates", self.n_updates, low=0)
         if self.learning_rate is not None:
@@ -247,10 +262,11 @@ class Estimator(BaseEstimator):
         return self._read(X, y, reset=False)
 
     def _train(self, data: Data, held_out: Data | None, callbacks: Iterable[Callback]) -> Self:
-        folder, callbacks = self._folder, list(callbacks)
+        folder, callbacks, on_device = self._folder, list(callbacks), self._sampler().abilities.cost
 
         def report(progress: Progress, record: Record) -> bool:
             self._progress = progress
+            record |= asdict(self._account) if on_device else {}
             in_last_stage = self.__sklearn_is_fitted__()
             if held_out is not None and in_last_stage:
                 record["validation"] = self._validation_score(held_out)
@@ -273,24 +289,58 @@ class Estimator(BaseEstimator):
             if folder:
                 self.save(folder / MODEL_FILE)
                 (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
-            self._check_result(data)
+            miss = self._note_miss(data)
+        if miss and folder:
+            self.save(folder / MODEL_FILE)
+        if miss and miss.value > _LARGEST_MISS + 3 * miss.stderr:
+            advice = "" if self._sampling[1] else " A population, as in 'sa', weighs modes better."
+            warnings.warn(
+                f"The model misses the data's moments: the chance that a unit, or a coupled pair,"
+                f" is on is off by up to {miss.value:.2f}. Its statistics came from"
+                f" {self.statistics_}. Try more updates, or a lower learning_rate.{advice}",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
         return self
 
-    def _optimiser(self, graph: Graph, n_updates: int | None) -> Optimiser:
-        if self.recipe == "classic":
-            return Momentum(self.learning_rate or 0.1, self.weight_decay, self.weight_scale or 0.1)
-        rate = self.learning_rate or default_learning_rate(graph.n_edges)
-        return CentredAdam(rate, self.weight_decay, n_updates, self.weight_scale or 0.05)
+    def _note_miss(self, data: Data) -> Estimate | None:
+        """Hold the final model against the data, and put the result in the last report."""
+        *earlier, state = self._progress.states
+        stage, history = self._stage(len(earlier), tuple(earlier), data), self._progress.history
+        if not (history and isinstance(stage, BoltzmannStage) and (miss := stage.miss(state))):
+            return None
+        last = history[-1] | {"moment_miss": miss.value, "moment_miss_stderr": miss.stderr}
+        self._progress = replace(self._progress, history=(*history[:-1], last))
+        return miss
 
-    def _batches(self, data: Data, name: str) -> Batches:
-        return Batches(data.rows.n_rows, self.batch_size, self.seed_, f"{name} order")
+    def _begun_states(self) -> tuple[State, ...]:
+        if not self._progress.states:
+            raise NotFittedError(f"This {type(self).__name__} has no history yet.")
+        return self._progress.states
 
     @property
     def history_(self) -> pd.DataFrame:
-        """One row per report: stage, update, CPU seconds, validation score, sampler diagnostics."""
-        if not self._progress.states:
-            raise NotFittedError(f"This {type(self).__name__} has no history yet.")
+        """One row per report: stage, update, CPU seconds, validation score and diagnostics."""
+        self._begun_states()
         return pd.DataFrame(list(self._progress.history))
+
+    @property
+    def statistics_(self) -> str:
+        """What gave the statistics of training, and how many of an annealer's proposals served."""
+        states = self._begun_states()
+        sources = dict.fromkeys(str(state["source"]) for state in states if "source" in state)
+        n_accepted, n_offered = (
+            sum(int(state.get(f"samplers/model/shown/anneal_{name}", 0)) for state in states)
+            for name in ("accepted", "proposals")
+        )
+        counts = f" ({n_accepted:,} of {n_offered:,} proposals from anneals accepted)"
+        return ("; ".join(sources) or "no training") + counts * bool(n_offered)
+
+    @property
+    def n_updates_(self) -> int:
+        """The length of the stage that `n_updates` sets, as it turned out."""
+        lengths = [int(state.get("convergence/length", 0)) for state in self._progress.states]
+        return max([self._first_round, *lengths])
 
     @property
     def finished_(self) -> bool:
@@ -306,11 +356,6 @@ class Estimator(BaseEstimator):
             cause = "stopped during pre-training: resume it" if begun else "is not fitted: call fit"
             raise NotFittedError(f"This {type(self).__name__} {cause} first.")
         return self._progress.states
-
-    def set_params(self, **params: Any) -> Self:
-        for key in params.keys() - self.get_params().keys():
-            raise unknown(f"setting of {type(self).__name__}", key, self.get_params(deep=False))
-        return super().set_params(**params)
 
     # Input.
 
@@ -376,7 +421,9 @@ class Estimator(BaseEstimator):
             "params": params,
             "seed": self.seed_,
             "n_features": self.n_features_in_,
-            "n_updates": self.n_updates_,
+            "n_updates": self._first_round,
+            "sampling": self._sampling,
+            "account": asdict(self._account),
             "encoding": self.encoding_ and self.encoding_.to_settings(),
             "fingerprint": self._fingerprint,
             "stages": [len(progress.states), self._stages_needed],
@@ -393,7 +440,8 @@ class Estimator(BaseEstimator):
         model = cls(**params)
         model._begun_with = model._plain_params()
         model.seed_, model.n_features_in_ = settings["seed"], settings["n_features"]
-        model.n_updates_ = settings["n_updates"]
+        model._first_round, model._account = settings["n_updates"], Account(**settings["account"])
+        model._sampling = tuple(settings["sampling"])
         model.encoding_ = settings["encoding"] and Encoding.from_settings(settings["encoding"])
         model._fingerprint, model._folder = settings["fingerprint"], folder
         n_begun, model._stages_needed = settings["stages"]
@@ -407,6 +455,11 @@ class Estimator(BaseEstimator):
         if any(key.startswith("best/") for key in arrays):
             model._progress = replace(model._progress, best=unnest("best", arrays))
         return model
+
+
+def _sampling(sampler: Sampler) -> tuple[str | None, bool]:
+    """Its name, and whether it trains with a population."""
+    return sampler.name, isinstance(for_training(sampler), Population)
 
 
 def _fingerprint(*parts: Data | None) -> str:

@@ -14,20 +14,19 @@ from sklearn.utils.validation import column_or_1d
 
 from qbm.data.levels import Levels
 from qbm.data.rows import Rows
+from qbm.estimators import recipes
 from qbm.estimators.base import Data, Estimator
 from qbm.estimators.layered import greedy_stage, hidden_sizes
 from qbm.ising import Array, LayeredGraph
 from qbm.ising.graph import check_size
 from qbm.models.machine import Machine
 from qbm.models.network import forward, layers_of
-from qbm.samplers import resolve
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, check_choice, check_count, check_number, check_positive
-from qbm.support.randomness import stream
 from qbm.support.state import State
 from qbm.training.backpropagation import BackpropagationStage
 from qbm.training.objectives import Discriminative, Generative, Labels, Objective
-from qbm.training.stages import BoltzmannStage, Stage
+from qbm.training.stages import Stage
 
 MAX_CLASSES = 1000
 
@@ -170,26 +169,22 @@ class RBMClassifier(Classifier):
         check_size(LayeredGraph((data.rows.width + len(self.classes_), self.n_hidden)))
 
     def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
-        rows, one_hot, batches = data.rows, self._one_hot(data), self._batches(data, "train")
+        rows, one_hot = data.rows, self._one_hot(data)
         means = np.concatenate([rows.means, one_hot.mean(axis=0)])
         graph = LayeredGraph((len(means), int(self.n_hidden)))
-        optimiser = self._optimiser(graph, self.n_updates_)
-        initial = optimiser.start(graph, means, rows.n_rows, stream(self.seed_, "weights"))
+        initial = recipes.untrained(self, graph, means, rows.n_rows, "weights")
 
-        def batch(step: int) -> Array:
-            indices = batches.indices(step)
+        def take(indices: Array) -> Array:
             return np.hstack([rows.take(indices), one_hot[indices]])
 
         objective = self._objective(initial)
-        return BoltzmannStage(
-            initial, objective, optimiser, batch, self.n_updates_, self.seed_, "train"
-        )
+        return recipes.stage(self, initial, objective, take, rows.n_rows, recipes.schedule(self))
 
     def _objective(self, machine: Machine) -> Objective:
         labels = Labels(machine, len(self.classes_))
         if self.objective == "discriminative":
             return Discriminative(labels)
-        generative = Generative(machine, resolve(self.sampler))
+        generative = Generative(machine, self._sampler())
         if self.objective == "generative":
             return generative
         return Discriminative(labels, generative, self.generative_weight)
@@ -239,7 +234,7 @@ class DBNClassifier(Classifier):
     def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
         if k < self._stages_needed - 1:
             return greedy_stage(
-                self, hidden_sizes(self.n_hidden)[k], earlier, data, self.n_updates_
+                self, hidden_sizes(self.n_hidden)[k], earlier, data, self._first_round
             )
         classic = self.recipe == "classic"
         enough = max(30, 3000 // -(-data.rows.n_rows // 100))
@@ -249,7 +244,7 @@ class DBNClassifier(Classifier):
             self._one_hot(data),
             enough if self.n_epochs is None else self.n_epochs,
             self.backprop_rate or (0.1 if classic else 0.01),
-            self.weight_decay,
+            recipes.weight_decay(self, data.rows.n_rows),
             self.ridge,
             classic,
             self.seed_,

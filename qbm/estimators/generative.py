@@ -1,7 +1,6 @@
 """The methods that RBM, DBM, QBM and BoltzmannMachine share."""
 
 import time
-import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,17 +11,18 @@ import numpy as np
 import pandas as pd
 from dimod.variables import deserialize_variable, serialize_variable
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
 
 from qbm.data.rows import Rows
+from qbm.estimators import recipes
 from qbm.estimators.base import Data, Estimator
 from qbm.evaluation import inference
-from qbm.evaluation.likelihood import Likelihood, independent_baseline, quick_likelihood
+from qbm.evaluation.likelihood import Likelihood
 from qbm.ising import Array, Estimate, Graph
 from qbm.ising.bqm import on_graph, to_bqm, variables
 from qbm.ising.graph import check_size
 from qbm.models.machine import Machine
-from qbm.samplers import Annealer, Sampler, resolve
+from qbm.samplers import Annealer
+from qbm.samplers.account import Account
 from qbm.samplers.stored import describe
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, check_count
@@ -46,17 +46,11 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
     def _graph(self, n_visible: int) -> Graph:
         raise NotImplementedError
 
-    def _gamma(self) -> float:
-        return 0.0
-
     def _objective(self, machine: Machine, data: Data) -> Objective:
         return Generative(machine, self._sampler(), self._data_phase(), not data.rows.is_binary)
 
     def _data_phase(self) -> str:
         return "auto"
-
-    def _sampler(self) -> Sampler:
-        return resolve(self.sampler, self._gamma())
 
     # Training.
 
@@ -82,51 +76,28 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
 
     def _untrained(self, data: Data) -> Machine:
         graph, rows = self._graph(data.rows.width), data.rows
-        rng = stream(self.seed_, "weights")
-        machine = self._optimiser(graph, None).start(graph, rows.means, rows.n_rows, rng)
+        machine = recipes.untrained(self, graph, rows.means, rows.n_rows, "weights")
         return machine.with_gamma(self._gamma())
 
     def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
         return self._joint_stage(self._untrained(data), data)
 
     def _joint_stage(self, initial: Machine, data: Data, online: bool = False) -> BoltzmannStage:
-        batches = self._batches(data, "train")
-        return BoltzmannStage(
-            initial,
-            self._objective(initial, data),
-            self._optimiser(initial.graph, None if online else self.n_updates_),
-            lambda step: data.rows.take(batches.indices(step)),
-            batches.per_pass if online else self.n_updates_,
-            self.seed_,
-            "train",
-        )
+        rows, schedule = data.rows, None if online else recipes.schedule(self)
+        objective = self._objective(initial, data)
+        return recipes.stage(self, initial, objective, rows.take, rows.n_rows, schedule)
 
     def _validation_score(self, data: Data) -> float:
         return (
             Likelihood(self.machine_, self.seed_, n_steps=1000).mean(data.rows, check=False).value
         )
 
-    def _check_result(self, data: Data) -> None:
-        chosen = stream(self.seed_, "check").permutation(data.rows.n_rows)[:64]
-        some = Rows(data.rows.take(chosen))
-        found, baseline = (
-            quick_likelihood(self.machine_, some),
-            independent_baseline(data.rows, some),
-        )
-        if found is not None and found < 1.2 * baseline.value - 1:
-            warnings.warn(
-                f"Training ruined the model: its training log-likelihood is about {found:.1f},"
-                f" and independent units give {baseline.value:.1f}. Lower learning_rate, or use a"
-                " sampler that mixes better, such as 'pt'.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
-
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """One more pass over these rows, at a rate that falls as 1 / sqrt(updates)."""
         if self._progress.states:
             self._check_settings()
             data, initial = self._read(X, y, reset=False), self.machine_
+            self._take_sampler()
         else:
             data = self._start(X, y)
             initial = self._untrained(data)
@@ -138,7 +109,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         with serial_blas():
             if state.get("owner") != owner:
                 state = stage.restart(state)
-            for _ in range(stage.n_updates):
+            for _ in range(stage.schedule.length):
                 state, step = stage.update(state, step), step + 1
         cpu_seconds = self._progress.cpu_seconds + time.process_time() - started
         self._progress = self._progress.with_state(
@@ -278,7 +249,9 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
             n_visible,
             None,
         )
-        self.n_updates_, self._fingerprint, self._folder = 0, "", None
+        self._first_round, self._fingerprint, self._folder = 0, "", None
+        self._account = Account()
+        self._take_sampler()
         self._begun_with = self._plain_params()
         self._labels = list(labels)
         self._energy_offset = float(problem.energies(-np.ones((1, 1, graph.n_spins)))[0, 0])

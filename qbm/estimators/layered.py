@@ -6,18 +6,17 @@ from typing import Any, Self
 
 import dimod
 
+from qbm.estimators import recipes
 from qbm.estimators.base import Data, Estimator
 from qbm.estimators.generative import GenerativeEstimator, visible_first
 from qbm.ising import Array, Graph, LayeredGraph
 from qbm.ising.bqm import variables
 from qbm.models.machine import Machine, stack
 from qbm.models.network import recognition_layers, top_features
-from qbm.samplers import resolve
 from qbm.support.errors import InputError, check_choice, check_count
-from qbm.support.randomness import stream
 from qbm.support.state import State
 from qbm.training.objectives import DATA_PHASES, Generative
-from qbm.training.stages import BoltzmannStage, Stage
+from qbm.training.stages import Stage
 
 
 def hidden_sizes(n_hidden: Any) -> tuple[int, ...]:
@@ -34,16 +33,15 @@ def greedy_stage(
     layers = recognition_layers([Machine.from_state(state) for state in below])
     rows, name = data.rows, f"layer {len(below)}"
     means = sum(top_features(layers, chunk).sum(axis=0) for chunk in rows.chunks()) / rows.n_rows
-    graph, batches = LayeredGraph((len(means), n_hidden)), model._batches(data, name)
-    optimiser = model._optimiser(graph, n_updates)
-    initial = optimiser.start(graph, means, rows.n_rows, stream(model.seed_, f"{name} weights"))
-    return BoltzmannStage(
+    graph = LayeredGraph((len(means), n_hidden))
+    initial = recipes.untrained(model, graph, means, rows.n_rows, f"{name} weights")
+    return recipes.stage(
+        model,
         initial,
-        Generative(initial, resolve(model.sampler)),
-        optimiser,
-        lambda step: top_features(layers, rows.take(batches.indices(step))),
-        n_updates,
-        model.seed_,
+        Generative(initial, model._sampler()),
+        lambda indices: top_features(layers, rows.take(indices)),
+        rows.n_rows,
+        recipes.schedule(model, n_updates),
         name,
     )
 
@@ -106,7 +104,7 @@ class DBM(GenerativeEstimator):
         How the hidden units are averaged when clamped to data. "auto" is exact for small hidden
         layers, and otherwise mean field.
     n_pretrain_updates
-        Updates for each RBM of a greedy stack from which joint training starts. The centred
+        Updates for each RBM of a greedy stack from which joint training starts. The default
         recipe needs none.
     """
 

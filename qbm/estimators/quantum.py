@@ -11,7 +11,7 @@ from qbm.estimators.general import all_pairs
 from qbm.estimators.generative import GenerativeEstimator, visible_first
 from qbm.ising import Graph, LayeredGraph
 from qbm.models.machine import Machine
-from qbm.samplers import Exact, SamplerLike
+from qbm.samplers import SamplerLike
 from qbm.samplers.exact import check_exact
 from qbm.support.errors import InputError, check_choice, check_count, check_flag, check_number
 from qbm.training.objectives import Objective, QuantumLikelihood
@@ -58,7 +58,7 @@ class QBM(GenerativeEstimator):
             raise InputError("learn_gamma needs objective='exact', and a first gamma above 0.")
         if self.objective == "bound":
             return super()._objective(machine, data)
-        if self.sampler is not None and not isinstance(self._sampler(), Exact):
+        if self.sampler is not None and not self._sampler().abilities.exact:
             raise InputError("objective='exact' diagonalises, and uses no sampler. Leave it out.")
         check_exact(machine.with_gamma(1.0).problem)  # it is diagonalised even at gamma = 0
         return QuantumLikelihood(self.learn_gamma)

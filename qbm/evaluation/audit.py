@@ -11,9 +11,9 @@ from scipy.optimize import brentq
 from qbm.ising import Array, Estimate, LayeredGraph, Problem, Samples
 from qbm.ising.bqm import from_bqm
 from qbm.samplers import DimodSampler, Exact, ParallelTempering, Sampler, SamplerLike, resolve
-from qbm.samplers.calibration import CalibratedSampler
-from qbm.samplers.exact import exact_cost
+from qbm.samplers.exact import exact_cost, solve
 from qbm.samplers.kernels.chains import sweep_work
+from qbm.samplers.registry import configure, for_reads
 from qbm.samplers.temperature import local_beta_ratio
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, check_choice, check_count
@@ -78,7 +78,10 @@ def audit(
         rescaled to suit the sampler's temperature, and a user's model is not.
     """
     check_count("n_reads", n_reads, low=200, high=10**6)
-    rng, chosen = stream(as_seed(random_state), "audit"), resolve(sampler).with_reads(n_reads)
+    rng, chosen = (
+        stream(as_seed(random_state), "audit"),
+        for_reads(resolve(sampler)).with_reads(n_reads),
+    )
     name = bqm if isinstance(bqm, str) else "given model"
     if getattr(bqm, "gamma", 0):
         raise InputError("The audit is classical, and this model has a transverse field.")
@@ -110,16 +113,17 @@ def _reads(
     sampler: Sampler, problem: Problem, rng: np.random.Generator, rescale: bool
 ) -> tuple[Samples, float, float]:
     """The reads, the sampler's beta if they match their problem, and the seconds that they took."""
+    foreign, device = isinstance(sampler, DimodSampler), sampler.abilities.cost
     if isinstance(sampler, DimodSampler):
-        sampler = replace(sampler, set_schedule=False, beta=problem.beta)
-    if isinstance(sampler, CalibratedSampler):
-        sampler = replace(sampler, track=False)
+        sampler = replace(sampler, set_schedule=False, beta=problem.beta, track=False).stack()
+    elif device:
+        sampler = resolve(configure(sampler, track=False))
     state = sampler.calibrate(problem, sampler.prepare(problem, rng), rng)
-    if rescale and (limits := sampler.limits(state)):
+    if rescale and (limits := sampler.abilities.limits(state)):
         problem = limits.clip(problem)
-    if not isinstance(sampler, CalibratedSampler):
+    if not (foreign or device):
         sampler.with_reads(8).draw(problem, rng)  # compilation is no part of the cost
-    elif rescale and isinstance(sampler, DimodSampler):
+    elif rescale and foreign:
         ratio = local_beta_ratio(sampler.with_reads(200).read(problem, state, rng)[0]).value
         if 1 / _LARGEST_RATIO < ratio < _LARGEST_RATIO:
             state = state | {"beta": state["beta"] * ratio}
@@ -163,7 +167,7 @@ class _Reference:
         return sampler.with_reads(self.n_reads).draw(self.at(ratio), self.rng)
 
     def moments(self, ratio: float) -> Array:
-        means, pairs = Exact().sample(self.at(ratio), {}, self.rng)[0].moments(np.ones(1))
+        means, pairs = solve(self.at(ratio)).moments(np.ones(1))
         return np.concatenate([means[0], pairs[0]])
 
     def match(self, observed: Array, guess: float) -> tuple[float, Samples, Array]:

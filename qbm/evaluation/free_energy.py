@@ -8,6 +8,7 @@ known: by annealed importance sampling in our kernels, or from any sampler's pla
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import dimod
 import numpy as np
@@ -16,9 +17,10 @@ from qbm.evaluation.ais import N_CHAINS, forward_ais
 from qbm.ising import Array, Estimate, Problem
 from qbm.ising.bqm import from_bqm
 from qbm.ising.ensemble import uncoupled_log_z
-from qbm.samplers import Annealer, Exact, QuantumAnnealer, Sampler, SamplerLike, State, resolve
+from qbm.samplers import Annealer, QuantumAnnealer, Sampler, SamplerLike, State, resolve
 from qbm.samplers.exact import exact_log_z
 from qbm.samplers.quantum_annealing import MAX_SLICES, trotter_error
+from qbm.samplers.registry import for_reads
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, check_positive
 from qbm.support.randomness import RandomState, as_seed, stream
@@ -57,7 +59,7 @@ def estimate_free_energy(
 ) -> Estimate:
     check_equilibrium(sampler)
     state = sampler.prepare(problem, rng)
-    if isinstance(sampler, Exact) or problem.graph.n_edges == 0:
+    if sampler.abilities.exact or problem.graph.n_edges == 0:
         return Estimate(float(-exact_log_z(problem)[0] / problem.beta), 0.0, "exact")
     target = tolerance * problem.n_spins / problem.beta
     if type(sampler) is Annealer:
@@ -66,7 +68,7 @@ def estimate_free_energy(
 
 
 def check_equilibrium(sampler: Sampler) -> None:
-    if sampler.starts_at_data:
+    if not for_reads(sampler).abilities.equilibrium:
         raise InputError(
             f"{sampler.name!r} does not reach equilibrium, so it gives no free energy."
         )
@@ -103,7 +105,12 @@ def integrate(
     weights = weights / strengths
     value = weights @ means.reshape(n_nodes, -1) - uncoupled_log_z(problem) / problem.beta
     stderr = np.sqrt(weights**2 @ variances.reshape(n_nodes, -1))
-    return value, stderr, state if sampler.persistent else after
+    return value, stderr, state if sampler.abilities.persistent else after
+
+
+def _with_longer_chains(sampler: Sampler) -> Sampler:
+    lengths: dict[str, Any] = {name: getattr(sampler, name, 0) for name in ("n_sweeps", "burn_in")}
+    return replace(sampler, **{name: 3 * length for name, length in lengths.items() if length})
 
 
 def _by_integration(
@@ -126,7 +133,7 @@ def _by_integration(
         sampler, trotter = replace(sampler, n_slices=n_slices), one_slice / n_slices**2
     for _ in range(_N_REFINEMENTS):
         value_before, stderr_before = values[0], stderrs[0]
-        n_nodes, sampler = 2 * n_nodes, sampler.with_more_sweeps(3)
+        n_nodes, sampler = 2 * n_nodes, _with_longer_chains(sampler)
         values, stderrs, state = integrate(problem, sampler, state, rng, n_nodes)
         drift = abs(values[0] - value_before)
         if drift <= 2.5 * math.hypot(stderrs[0], stderr_before):

@@ -13,10 +13,10 @@ from qbm.ising.spectrum import Spectrum, spins_of
 from qbm.models.clamping import Clamp
 from qbm.models.machine import Machine
 from qbm.samplers import Annealer, Exact, QuantumAnnealer
-from qbm.samplers.base import ramp
-from qbm.samplers.exact import exact_cost
+from qbm.samplers.exact import exact_cost, solve
 from qbm.samplers.kernels.anneal import anneal
 from qbm.samplers.mean_field import mean_field
+from qbm.samplers.schedule import ramp
 from qbm.support.randomness import stream
 
 # In the nanoseconds of `exact_cost`.
@@ -46,8 +46,7 @@ def _in_batches(rows: Array) -> list[Array]:
 
 
 def _exact_means(problem: Problem) -> Array:
-    ensemble, _ = Exact().sample(problem, {}, np.random.default_rng(0))
-    return ensemble.moments(np.zeros(problem.batch)).means
+    return solve(problem).moments(np.zeros(problem.batch)).means
 
 
 def hidden_probabilities(machine: Machine, rows: Rows) -> Array:

@@ -145,14 +145,6 @@ def _binarisations(chunk: Array, seed: int, is_binary: bool) -> Iterator[Array]:
         yield np.where(thresholds < chunk, 1.0, -1.0)
 
 
-def quick_likelihood(machine: Machine, rows: Rows) -> float | None:
-    """A rough, optimistic figure that takes a moment, to tell a ruined classical model."""
-    if machine.problem.gamma > 0:
-        return None
-    method = "exact" if exact_cost(machine.problem) <= 2.0**26 else "ais"
-    return Likelihood(machine, 0, method, n_steps=200).mean(rows).value
-
-
 def independent_baseline(train: Rows, test: Rows) -> Estimate:
     """The mean log-likelihood of `test` under independent units, add-one smoothed on `train`."""
     on = (train.means * train.n_rows + 1) / (train.n_rows + 2)

@@ -1,7 +1,7 @@
 """What a sampler returns: weighted samples, or a distribution known in closed form."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -33,13 +33,50 @@ def pair_sums(problem: Problem, spins: Array, weights: Array) -> Array:
     return problem.graph.pair_sums(problem.by_group(weighted), problem.by_group(spins))
 
 
+def normalised(log_weights: Array, counts: Array | int = 1) -> Array:
+    """Weights that add up to 1 along the last axis."""
+    weights = counts * np.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def resample(weights: Array, n_draws: int, rng: np.random.Generator) -> Array:
+    """Systematic resampling: index i is drawn n_draws x weights[i] times, rounded up or down."""
+    marks = (rng.random() + np.arange(n_draws)) / n_draws
+    return np.searchsorted(np.cumsum(weights), marks).clip(max=len(weights) - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Averages:
+    """Spins or conditional means `values` (batch, n, n_spins), with their `weights` (batch, n)."""
+
+    problem: Problem
+    values: Array
+    weights: Array
+
+    def moments(self, row_weights: Array) -> Moments:
+        values, weights = self.values, self.weights
+        means = (weights[:, None].astype(values.dtype) @ values)[:, 0].astype(float)
+        return Moments(means, pair_sums(self.problem, values, weights * row_weights[:, None]))
+
+
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """`spins` (batch, n_reads, n_spins), each of which was read `counts` (batch, n_reads) times."""
+    """`spins` (batch, n_reads, n_spins), each of which was read `counts` (batch, n_reads) times.
+
+    Attributes
+    ----------
+    log_weights : (batch, n_reads)
+        Importance weights, up to a constant per row, where the reads are not equally likely.
+    for_moments
+        A form of the same distribution that gives the moments in place of the reads.
+    """
 
     problem: Problem
     spins: Array
     counts: Array
+    _: KW_ONLY
+    log_weights: Array | None = None
+    for_moments: Ensemble | None = None
 
     @classmethod
     def once_each(cls, problem: Problem, spins: Array) -> "Samples":
@@ -57,7 +94,15 @@ class Samples:
 
     @property
     def weights(self) -> Array:
-        return self.counts / self.counts.sum(axis=1, keepdims=True)
+        """(batch, n_reads), which add up to 1 in each row."""
+        if self.log_weights is None:
+            return self.counts / self.counts.sum(axis=1, keepdims=True)
+        return normalised(self.log_weights, self.counts)
+
+    @property
+    def effective_size(self) -> Array:
+        """(batch,): the number of equal, independent reads that would be as precise."""
+        return 1 / (self.weights**2 / np.maximum(self.counts, 1)).sum(axis=1)
 
     def smoothed_spins(self) -> Array:
         """The spins, with one colour replaced by its conditional mean -tanh(beta f).
@@ -73,20 +118,17 @@ class Samples:
         return spins
 
     def moments(self, row_weights: Array) -> Moments:
-        spins, weights = self.smoothed_spins(), self.weights
-        means = (weights[:, None].astype(spins.dtype) @ spins)[:, 0].astype(float)
-        return Moments(means, pair_sums(self.problem, spins, weights * row_weights[:, None]))
+        averaged = self.for_moments or Averages(self.problem, self.smoothed_spins(), self.weights)
+        return averaged.moments(row_weights)
+
+    def raw(self) -> "Samples":
+        """With moments that are plain averages of the reads, as most papers take them."""
+        plain = Averages(self.problem, self.spins.astype(float), self.weights)
+        return replace(self, for_moments=plain)
 
     def coupling_energies(self) -> Array:
         """Each read's estimate (batch, n_reads) of <sum J_ij s_i s_j>."""
         return self.problem.coupling_energies(self.smoothed_spins())
-
-
-class RawSamples(Samples):
-    """Moments are plain averages of the reads, as most papers take them."""
-
-    def smoothed_spins(self) -> Array:
-        return self.spins.astype(float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +144,10 @@ class WorldLines(Samples):
     def _slices_as_reads(self) -> Samples:
         batch, n_reads, n_slices, n_spins = self.slices.shape
         spins = self.slices.reshape(batch, n_reads * n_slices, n_spins)
-        return Samples.once_each(self.problem, spins)
+        return Samples(self.problem, spins, self.weights.repeat(n_slices, axis=1))
 
     def moments(self, row_weights: Array) -> Moments:
-        return self._slices_as_reads().moments(row_weights)
+        return (self.for_moments or self._slices_as_reads()).moments(row_weights)
 
     def coupling_energies(self) -> Array:
         energies = self._slices_as_reads().coupling_energies()
@@ -131,10 +173,13 @@ class Independent:
     def moments(self, row_weights: Array) -> Moments:
         return Moments(self.means, pair_sums(self.problem, self.means, row_weights))
 
+    def draw(self, n_reads: int, rng: np.random.Generator) -> Array:
+        return draw_spins(self.means[:, None].repeat(n_reads, axis=1), rng)
+
 
 def draw_spins(means: Array, rng: np.random.Generator) -> Array:
     """Independent spins with these means."""
-    return (rng.uniform(-1, 1, means.shape) < means).astype(np.int8) * np.int8(2) - np.int8(1)
+    return (rng.uniform(-1, 1, means.shape) < means).view(np.int8) * np.int8(2) - np.int8(1)
 
 
 def uncoupled_means(problem: Problem) -> Array:

@@ -27,8 +27,14 @@ def precision(spins: Array) -> type[np.floating[Any]]:
 
 def as_slice(indices: Array) -> Array | slice:
     """The same selection; a consecutive run is a slice, which NumPy copies far faster."""
-    consecutive = len(indices) and (np.diff(indices) == 1).all()
+    consecutive = len(indices) and (indices[1:] - indices[:-1] == 1).all()
     return slice(indices[0], indices[-1] + 1) if consecutive else indices
+
+
+def _meets(chosen: Array | slice, layer: slice) -> bool:
+    if isinstance(chosen, slice):
+        return bool(chosen.start < layer.stop and layer.start < chosen.stop)
+    return bool(((chosen >= layer.start) & (chosen < layer.stop)).any())
 
 
 @dataclass(frozen=True)
@@ -63,24 +69,26 @@ class LayeredGraph:
 
     def blocks(self, couplings: Array) -> list[Array]:
         """Views (..., size, next size) of `couplings` (..., n_edges)."""
+        leading = couplings.shape[:-1]
+        return [couplings[..., edges].reshape(leading + shape) for edges, shape in self._blocks]
+
+    @cached_property
+    def _blocks(self) -> list[tuple[slice, tuple[int, int]]]:
         shapes = list(pairwise(self.sizes))
         bounds = pairwise(accumulate((a * b for a, b in shapes), initial=0))
-        return [
-            couplings[..., start:stop].reshape(*couplings.shape[:-1], *shape)
-            for shape, (start, stop) in zip(shapes, bounds, strict=True)
-        ]
+        return [(slice(*ends), shape) for ends, shape in zip(bounds, shapes, strict=True)]
 
     def neighbour_sums(self, couplings: Array, spins: Array, onto: Array | None = None) -> Array:
         """sum_j J_ij s_j for every spin i, or for the spins `onto`."""
-        wanted = np.zeros(self.n_spins, bool)
-        wanted[slice(None) if onto is None else onto] = True
+        chosen = slice(0, self.n_spins) if onto is None else as_slice(onto)
         dtype = precision(spins)
         sums = np.zeros((max(len(couplings), len(spins)), *spins.shape[1:]), dtype)
         for block, (a, b) in zip(self.blocks(couplings), pairwise(self.layers), strict=True):
             for source, target, matrix in ((a, b, block), (b, a, block.swapaxes(1, 2))):
-                if wanted[target].any() and spins[..., source].any():  # clamping leaves zeros
+                # Clamping leaves whole layers of zeros.
+                if _meets(chosen, target) and (onto is None or spins[..., source].any()):
                     sums[..., target] += spins[..., source] @ matrix.astype(dtype, copy=False)
-        return sums if onto is None else sums[..., as_slice(onto)]
+        return sums if onto is None else sums[..., chosen]
 
     def pair_sums(self, left: Array, right: Array) -> Array:
         """sum over rows of left_i right_j for every edge (i, j), as (groups, n_edges)."""
@@ -109,7 +117,10 @@ class SparseGraph:
     labels: tuple[Any, ...] | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "edges", np.array(self.edges, np.int64, order="C").reshape(-1, 2))
+        edges = np.array(self.edges, np.int64, order="C").reshape(-1, 2)
+        if len(edges) and not 0 <= edges.min() <= edges.max() < self.n_spins:
+            raise InputError(f"An edge refers to a spin outside 0 to {self.n_spins - 1}.")
+        object.__setattr__(self, "edges", edges)
 
     @property
     def n_edges(self) -> int:
@@ -184,12 +195,10 @@ def graph_from_state(state: State) -> Graph:
     graph: Graph
     if "layers" in state:
         graph = LayeredGraph(tuple(state["layers"].tolist()))
-        valid = min(graph.sizes) >= 0
+        if min(graph.sizes) < 0:
+            raise ValueError("a layer has a negative size")
     else:
         graph = SparseGraph(int(state["n_spins"]), state["edges"])
-        valid = bool(((graph.edges >= 0) & (graph.edges < graph.n_spins)).all())
-    if not valid:  # the kernels do not check bounds
-        raise ValueError("the graph refers to units that do not exist")
     check_size(graph)
     return graph
 

@@ -1,10 +1,12 @@
 """A batch of transverse-field Ising problems on one graph."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from qbm.ising.graph import Array, Graph
+from qbm.support.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +30,33 @@ class Problem:
     beta: float = 1.0
     gamma: float = 0.0
 
+    def __post_init__(self) -> None:
+        """The kernels do not check bounds."""
+        fields, couplings, graph = self.fields.shape, self.couplings.shape, self.graph
+        if fields[1:] != (graph.n_spins,) or couplings[1:] != (graph.n_edges,):
+            raise InputError(
+                f"Fields of shape {fields} and couplings of shape {couplings} do not fit a graph of"
+                f" {graph.n_spins:,} spins and {graph.n_edges:,} edges."
+            )
+        if fields[0] % max(couplings[0], 1) or len(self.offset) != fields[0]:
+            raise InputError(
+                f"{fields[0]:,} rows of fields need one offset each, and cannot be shared among"
+                f" {couplings[0]:,} rows of couplings unless they split evenly."
+            )
+
+    def check_finite(self) -> None:
+        if not np.isfinite(self.fields.sum() + self.couplings.sum() + self.offset.sum()):
+            raise InputError("The problem has a field, coupling or offset that is NaN or infinite.")
+
     @classmethod
     def single(
         cls, graph: Graph, fields: Array, couplings: Array, beta: float = 1.0, gamma: float = 0.0
     ) -> "Problem":
         """A batch of one, from `fields` (n_spins,) and `couplings` (n_edges,)."""
         h, j = np.asarray(fields, float), np.asarray(couplings, float)
-        return cls(graph, h[None], j[None], np.zeros(1), beta, gamma)
+        problem = cls(graph, h[None], j[None], np.zeros(1), beta, gamma)
+        problem.check_finite()
+        return problem
 
     @property
     def batch(self) -> int:
@@ -50,7 +72,7 @@ class Problem:
 
     def by_group(self, values: Array) -> Array:
         """(batch, ..., k) as (groups, everything between, k)."""
-        middle = int(np.prod(values.shape[:-1])) // self.n_groups
+        middle = math.prod(values.shape[:-1]) // self.n_groups
         return values.reshape(self.n_groups, middle, values.shape[-1])
 
     def rows(self, indices: Array) -> "Problem":

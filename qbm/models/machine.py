@@ -72,7 +72,9 @@ class Machine:
         shapes = fields.shape, state["centre"].shape, couplings.shape
         if shapes != ((graph.n_spins,), (graph.n_spins,), (graph.n_edges,)):
             raise ValueError("the parameters do not fit the graph")
-        problem = Problem.single(graph, fields, couplings, gamma=float(state["gamma"]))
+        problem = Problem(
+            graph, fields[None], couplings[None], np.zeros(1), 1.0, float(state["gamma"])
+        )
         return cls(problem, int(state["n_visible"]), state["centre"])
 
 

@@ -10,12 +10,20 @@ from qbm.plots.basics import band, bars, figure, images
 
 _CURVES = {
     "validation": "validation log-likelihood (nats)",
+    "moment_gap": "gap in moments, data - model",
+    "ess": "effective sample size",
+    "acceptance": "share of jumps accepted",
     "beta": "effective beta",
     "chain_breaks": "share of broken chains",
     "at_limit": "share of weights at their limit",
     "qpu_seconds": "QPU time (s)",
     "swap_rate": "swap rate",
     "cpu_seconds": "CPU time (s)",
+}
+# A second curve in the same panel: the first one's label, and the second's column and label.
+_BESIDE = {
+    "moment_gap": ("gap (rms)", "moment_noise", "its noise"),
+    "acceptance": ("all", "anneal_acceptance", "to anneals"),
 }
 
 
@@ -29,10 +37,17 @@ def training(
     n_panels = max(1, len(curves) + len(pictures))
     made, axes = figure(-(-n_panels // 4), min(n_panels, 4), title, (3.4, 2.9))
     for panel, name in zip(axes, curves, strict=False):
+        label, second, second_label = _BESIDE.get(name, ("", "", ""))
         for stage, rows in history.dropna(subset=name).groupby("stage"):
-            panel.plot(rows["update"], rows[name], label=f"stage {stage}")
+            prefix = f"stage {stage} " * (history["stage"].nunique() > 1)
+            (line,) = panel.plot(rows["update"], rows[name], label=prefix + label or None)
+            if second in rows:
+                style = {"color": line.get_color(), "label": prefix + second_label}
+                panel.plot(rows["update"], rows[second], ":", **style)
         panel.set(xlabel="update", ylabel=_CURVES[name])
-        if history["stage"].nunique() > 1:
+        if name in (*_BESIDE, "ess"):
+            panel.set_ylim(bottom=0)
+        if panel.get_legend_handles_labels()[0]:
             panel.legend(fontsize="small")
     for panel, (name, rows) in zip(axes[len(curves) :], pictures.items(), strict=False):
         images(panel, rows, image_shape, name, signed=name == "filters")
@@ -51,7 +66,7 @@ def comparison(
     """
     n_columns = max(2, len(pictures))
     made, axes = figure(
-        3, n_columns, title, (max(2.4, 9 / n_columns), 2.8), height_ratios=[3, 2, 2]
+        3, n_columns, title, (max(1.8, 9 / n_columns), 2.8), height_ratios=[3, 2, 2]
     )
     top = axes[0].get_gridspec()[0, :].subgridspec(1, 2)
     for panel in axes:
@@ -69,9 +84,10 @@ def comparison(
         panel.set_ylim(baseline - 0.15 * (best - baseline), best + 0.05 * (best - baseline))
     panel.legend(fontsize="small", loc="center right")
     for k, (sampler, arrays) in enumerate(pictures.items()):
+        name = sampler.replace(":", ":\n", 1)
         if "filters" in arrays:
-            images(axes[n_columns + k], arrays["filters"], image_shape, f"{sampler}: filters", True)
-        images(axes[2 * n_columns + k], arrays["samples"], image_shape, f"{sampler}: samples")
+            images(axes[n_columns + k], arrays["filters"], image_shape, f"{name}\nfilters", True)
+        images(axes[2 * n_columns + k], arrays["samples"], image_shape, f"{name}\nsamples")
     return made
 
 

@@ -287,10 +287,11 @@ class Agent(BaseEstimator):
         """Write the agent, with all that further learning needs. `qbm.load` reads it."""
         self._check_learned()
         kind = next(c.__name__ for c in type(self).__mro__ if c.__module__.startswith("qbm."))
+        write_archive(path, kind, self._settings(), self._state)
+
+    def _settings(self) -> dict[str, Any]:
         settings = {"seed": self.seed_, "step": self.n_steps_, "discount": self.discount_}
-        write_archive(
-            path, kind, settings | {"params": self._params(), "history": self._history}, self._state
-        )
+        return settings | {"params": self._params(), "history": self._history}
 
     def _params(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)} | {"random_state": self.seed_}

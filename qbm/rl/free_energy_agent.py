@@ -1,7 +1,7 @@
 """Q(s, a) = -F(s, a): the free energy of hidden units clamped to a one-hot state and action."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -11,17 +11,20 @@ import numpy as np
 from dimod.variables import deserialize_variable, serialize_variable
 
 from qbm.evaluation.free_energy import check_equilibrium, integrate
-from qbm.ising import Array, Moments, Problem
+from qbm.ising import Array, Ensemble, Moments, Problem
 from qbm.ising.networks import graph_from_settings, graph_settings
 from qbm.rl.agent import Agent, Values
 from qbm.rl.counting import counted_free_energy
 from qbm.rl.experience import Transitions
 from qbm.rl.layouts import Layout, from_graph, layered
-from qbm.samplers import Exact, Sampler, SamplerLike, resolve
-from qbm.samplers.exact import exact_cost, exact_log_z
+from qbm.samplers import Sampler, SamplerLike, resolve
+from qbm.samplers.account import Account
+from qbm.samplers.base import shown
+from qbm.samplers.exact import exact_cost, exact_log_z, solve
+from qbm.samplers.parameters import HoldsSampler
+from qbm.samplers.registry import charged_to, split_text
 from qbm.samplers.stored import describe, restore
 from qbm.support.errors import InputError, check_choice, check_count, check_number, check_positive
-from qbm.support.settings import parse_settings
 from qbm.support.state import State, nest, unnest
 
 _SIZES = {"rbm": (16,), "dbm": (8, 8), "qbm": (8, 8)}
@@ -36,7 +39,7 @@ _EXTRA_READS = 8  # the factor for questions, which are few and deserve less noi
 
 
 @dataclass(eq=False, repr=False)
-class FreeEnergyAgent(Agent):
+class FreeEnergyAgent(HoldsSampler, Agent):
     """E = -sum w_vh v h - sum w_hh' h h', with no biases. See `Agent` for the shared settings.
 
     Parameters
@@ -94,7 +97,6 @@ class FreeEnergyAgent(Agent):
             )
         return layered(sizes)
 
-    @property
     def _gamma(self) -> float:
         return float(self.model == "qbm") if self.gamma is None else self.gamma
 
@@ -106,19 +108,19 @@ class FreeEnergyAgent(Agent):
     def _level(self) -> float:
         """Without biases, -F has a floor near its value at zero weights, so Q stays above it."""
         floor = self._layout.graph.n_spins * np.logaddexp(
-            self.beta * self._gamma, -self.beta * self._gamma
+            self.beta * self._gamma(), -self.beta * self._gamma()
         )
         return floor / self.beta + (self.reward_range or 0)
 
     def _sampler(self, problem: Problem, learning: bool = True) -> Sampler:
         given = self.sampler
-        if given is None or (not learning and resolve(given).paid):
+        if given is None or (not learning and resolve(given).abilities.paid):
             exact = exact_cost(problem) <= _EXACT_BELOW and self.free_energy != "counting"
             given = "exact" if exact else "sqa" if problem.gamma else "neal"
-        sampler = resolve(given)
-        if isinstance(given, str):
-            stated = parse_settings(given.partition(":")[2])
-            sampler = replace(sampler, **_LIGHT_EFFORT.get(sampler.name, {}) | stated)
+        # A question must not move the account of QPU time.
+        sampler = charged_to(resolve(given), self._account if learning else Account())
+        if isinstance(given, str) and (light := _LIGHT_EFFORT.get(sampler.name)):
+            sampler = replace(sampler, **light | split_text(given)[1])
         counted = self.free_energy == "counting"  # its bias depends on the number of reads
         return (
             sampler if learning or counted else sampler.with_reads(_EXTRA_READS * sampler.n_reads)
@@ -126,6 +128,7 @@ class FreeEnergyAgent(Agent):
 
     def _first_state(self, n_states: int, n_actions: int, rng: np.random.Generator) -> State:
         self.__dict__.pop("_layout", None)
+        self._account = Account()
         check_choice("units", self.units, ("binary", "spin"))
         check_choice("free_energy", self.free_energy, ("integration", "counting"))
         check_choice("optimiser", self.optimiser, ("adagrad", "sgd"))
@@ -133,7 +136,7 @@ class FreeEnergyAgent(Agent):
         check_count("n_stacked", self.n_stacked)
         check_positive("beta", self.beta)
         check_positive("weight_scale", self.weight_scale)
-        check_number("gamma", self._gamma)
+        check_number("gamma", self._gamma())
         graph, sees = self._layout
         check_count(
             "The number of weights",
@@ -159,7 +162,7 @@ class FreeEnergyAgent(Agent):
         pull = graph.neighbour_sums(hidden, np.full((1, 1, graph.n_spins), float(mid)))
         offset = -mid * inputs.sum(axis=2) - mid**2 * hidden.sum(axis=1, keepdims=True)
         fields = -half * (inputs + pull).reshape(-1, graph.n_spins)
-        return Problem(graph, fields, -(half**2) * hidden, offset.ravel(), self.beta, self._gamma)
+        return Problem(graph, fields, -(half**2) * hidden, offset.ravel(), self.beta, self._gamma())
 
     def _any_problem(self, state: State) -> Problem:
         return self._problems(state, *np.zeros((2, self.n_runs, 1), int))
@@ -175,7 +178,7 @@ class FreeEnergyAgent(Agent):
     def _held(self, state: State) -> State:
         """Keep the weights within what a device can hold."""
         own = unnest("sampler", state)
-        if not own or not (limits := self._sampler(self._any_problem(state)).limits(own)):
+        if not own or not (limits := self._sampler(self._any_problem(state)).abilities.limits(own)):
             return state
         (mid, half), (graph, sees) = self._unit_values, self._layout
         largest, reach = limits.coupling / self.beta / half**2, limits.field / self.beta / half
@@ -192,7 +195,7 @@ class FreeEnergyAgent(Agent):
     ) -> tuple[Array, Array]:
         if self.free_energy == "counting":
             return counted_free_energy(sampler.read(problem, own, rng)[0], self.n_stacked)
-        if isinstance(sampler, Exact) or not problem.graph.n_edges:
+        if sampler.abilities.exact or not problem.graph.n_edges:
             return -exact_log_z(problem) / problem.beta, np.zeros(problem.batch)
         # Strong couplings overrule the fields abruptly along the path, which takes more nodes.
         strength = (
@@ -206,8 +209,6 @@ class FreeEnergyAgent(Agent):
         self, state: State, states: Array, actions: Array, rng: np.random.Generator, learning: bool
     ) -> Values:
         problem, own = self._problems(state, states, actions), unnest("sampler", state)
-        if not learning:  # a question must not move the account of QPU time
-            own = {key: value.copy() for key, value in own.items()}
         free, stderr = self._free_energies(problem, self._sampler(problem, learning), own, rng)
         return Values(-free.reshape(states.shape), stderr.reshape(states.shape))
 
@@ -217,9 +218,11 @@ class FreeEnergyAgent(Agent):
         problem, own = self._problems(state, seen.states, seen.actions), unnest("sampler", state)
         sampler, (graph, sees) = self._sampler(problem), self._layout
         errors = targets + self._free_energies(problem, sampler, own, rng)[0].reshape(targets.shape)
-        ensemble, after = (
-            sampler if graph.n_edges or self.free_energy == "counting" else Exact()
-        ).sample(problem, own, rng)
+        ensemble: Ensemble
+        if sampler.abilities.exact or not (graph.n_edges or self.free_energy == "counting"):
+            ensemble, after = solve(problem), own
+        else:
+            ensemble, after = sampler.read(problem, own, rng)
         changes, runs = (
             self._gradient(ensemble.moments(errors.ravel()), errors),
             np.arange(self.n_runs)[:, None],
@@ -231,7 +234,7 @@ class FreeEnergyAgent(Agent):
         ):
             slopes[name] = np.zeros_like(state[name])
             np.add.at(slopes[name], (runs, indices), changes.means * mask)
-        state = state | nest("sampler", own if sampler.persistent else after)
+        state = state | nest("sampler", own if sampler.abilities.persistent else after)
         for name, slope in slopes.items():
             if self.optimiser == "sgd":
                 state[name] = state[name] + (self.learning_rate or 0.01) * slope
@@ -254,8 +257,11 @@ class FreeEnergyAgent(Agent):
     def diagnostics_(self) -> dict[str, float]:
         """The sampler's present temperature, chain breaks and QPU time, where it has them."""
         self._check_learned()
-        own = unnest("sampler", self._state)
-        return self._sampler(self._any_problem(self._state)).diagnostics(own) if own else {}
+        on_device = self._sampler(self._any_problem(self._state)).abilities.cost
+        return shown(unnest("sampler", self._state)) | (asdict(self._account) if on_device else {})
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"account": asdict(self._account)}
 
     def _params(self) -> dict[str, Any]:
         params = super()._params() | {"sampler": describe(self.sampler)}
@@ -266,7 +272,7 @@ class FreeEnergyAgent(Agent):
     @classmethod
     def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
         agent, params = super()._restored(settings, arrays, folder), settings["params"]
-        agent.sampler = restore(params["sampler"])
+        agent.sampler, agent._account = restore(params["sampler"]), Account(**settings["account"])
         agent.graph = params["graph"] and graph_from_settings(params["graph"])
         for name in ("state_units", "action_units"):
             setattr(agent, name, params[name] and tuple(map(deserialize_variable, params[name])))

@@ -1,7 +1,8 @@
 """Samplers: each draws from a batch of Ising problems."""
 
+from qbm.samplers.abilities import Abilities, Limits
 from qbm.samplers.annealing import Annealer
-from qbm.samplers.base import Limits, Sampler, State
+from qbm.samplers.base import Sampler, State
 from qbm.samplers.dimod_sampler import DimodSampler
 from qbm.samplers.exact import Exact
 from qbm.samplers.export import as_dimod
@@ -9,11 +10,19 @@ from qbm.samplers.gibbs import ContrastiveDivergence, Gibbs
 from qbm.samplers.hardware.devices import DWave, StructuredSampler, Virtual, chip_layout
 from qbm.samplers.hardware.virtual import VirtualQPU
 from qbm.samplers.neal import Neal
+from qbm.samplers.population import Population
 from qbm.samplers.quantum_annealing import QuantumAnnealer
-from qbm.samplers.registry import SamplerLike, from_command_line, resolve
+from qbm.samplers.registry import (
+    SamplerLike,
+    configure,
+    from_command_line,
+    resolve,
+    without_population,
+)
 from qbm.samplers.tempering import ParallelTempering
 
 __all__ = [
+    "Abilities",
     "Annealer",
     "ContrastiveDivergence",
     "DWave",
@@ -23,6 +32,7 @@ __all__ = [
     "Limits",
     "Neal",
     "ParallelTempering",
+    "Population",
     "QuantumAnnealer",
     "Sampler",
     "SamplerLike",
@@ -32,6 +42,8 @@ __all__ = [
     "VirtualQPU",
     "as_dimod",
     "chip_layout",
+    "configure",
     "from_command_line",
     "resolve",
+    "without_population",
 ]

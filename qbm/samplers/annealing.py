@@ -5,18 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from qbm.ising import Array, Problem, Samples
-from qbm.ising.ensemble import RawSamples
-from qbm.samplers.base import State, SweepingSampler, ramp
+from qbm.samplers.abilities import Abilities
+from qbm.samplers.base import State, SweepingSampler, check_starts
 from qbm.samplers.kernels.anneal import anneal
+from qbm.samplers.schedule import ramp
 from qbm.support.errors import check_flag, check_positive
 
 
 @dataclass(frozen=True, kw_only=True)
 class Annealer(SweepingSampler):
-    """Fresh heat-bath anneals that end at the problem's temperature.
+    """Heat-bath anneals of `n_sweeps` sweeps that end at the problem's temperature.
 
-    `start` is the first fraction of the target beta; by default it follows the weights. With
-    `smooth`, training replaces the hidden units of a read by their conditional means.
+    In training they propose states to a `Population` of `n_reads` chains, unless `population` is
+    false. `start` is the first fraction of the target beta; by default it follows the weights.
+    With `smooth`, training replaces one layer of a read by its conditional means.
     """
 
     name = "sa"
@@ -30,15 +32,32 @@ class Annealer(SweepingSampler):
         if self.start is not None:
             check_positive("start", self.start, high=1)
 
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(starts=True, sweep=self._sweep)
+
     def read(
         self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
     ) -> tuple[Samples, State]:
+        check_starts(self, problem, initial)
         schedule = ramp(problem, self.n_sweeps, self.start)
-        spins, _ = anneal(problem, schedule, self.n_reads, rng, initial, n_threads=self.n_threads)
-        return Samples.once_each(problem, spins), state
+        return self._samples(
+            problem, self._run(problem, schedule, self.n_reads, rng, initial)
+        ), state
 
-    def sample(
-        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
-    ) -> tuple[Samples, State]:
-        reads, state = self.read(problem, state, rng, initial)
-        return reads if self.smooth else RawSamples(problem, reads.spins, reads.counts), state
+    def _sweep(
+        self, problem: Problem, starts: Array, n_sweeps: int, rng: np.random.Generator
+    ) -> Samples:
+        spins = self._run(problem, np.ones(n_sweeps), starts.shape[1], rng, starts[:, :, 0])
+        return self._samples(problem, spins)
+
+    def _samples(self, problem: Problem, spins: Array) -> Samples:
+        reads = Samples.once_each(problem, spins)
+        return reads if self.smooth else reads.raw()
+
+    def _run(
+        self, problem: Problem, schedule: Array, n_reads: int, rng: np.random.Generator,
+        initial: Array | None,
+    ) -> Array:  # fmt: skip
+        """Spins (batch, n_reads, n_spins) after a sweep at each fraction of the target beta."""
+        return anneal(problem, schedule, n_reads, rng, initial, n_threads=self.n_threads)[0]

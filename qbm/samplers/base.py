@@ -2,95 +2,64 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
-from qbm.ising import Array, Ensemble, Problem, Samples
-from qbm.support.errors import InputError, check_count
-from qbm.support.state import State
+from qbm.ising import Array, Problem, Samples
+from qbm.samplers.abilities import Abilities
+from qbm.support.errors import InputError, SamplerError, check_count, check_flag
+from qbm.support.state import State, unnest
 
 MAX_READS = 10_000_000
 MAX_SWEEPS = 100_000_000
 
 
-class Limits(NamedTuple):
-    """The largest |beta h| and |beta J|, in spin units, that a sampler can represent.
-
-    `coupling` is one number, or one per edge.
-    """
-
-    field: float
-    coupling: float | Array
-
-    def clip(self, problem: Problem) -> Problem:
-        field, coupling = self.field / problem.beta, self.coupling / problem.beta
-        return replace(
-            problem,
-            fields=problem.fields.clip(-field, field),
-            couplings=problem.couplings.clip(-coupling, coupling),
-        )
-
-
-class Plan(NamedTuple):
-    """What a device would need for one batch of problems. Times are QPU seconds."""
-
-    embedding: str
-    qubits: int
-    mean_chain: float
-    longest_chain: int
-    copies: int
-    calls: int
-    seconds: float
-    calibration_seconds: float
-
-
 @dataclass(frozen=True, kw_only=True)
 class Sampler(ABC):
-    """Subclass this as a frozen dataclass, set `name` and write `read`."""
+    """Subclass this as a frozen dataclass, set `name` and write `read`.
+
+    Parameters
+    ----------
+    n_reads
+        Draws for each problem.
+    population
+        Whether training takes its statistics from a weighted `Population`, to which this sampler
+        proposes states. By default it does if the sampler can also sweep that population.
+    """
 
     name: ClassVar[str]
-    persistent: ClassVar[bool] = False
-    """Whether the state holds chains, which only serve a problem close to the last one."""
-    starts_at_data: ClassVar[bool] = False
-    """Whether the trainer passes the batch of data as `initial`."""
 
     n_reads: int = 64
+    population: bool | None = None
 
     def __post_init__(self) -> None:
         check_count("n_reads", self.n_reads, high=MAX_READS)
+        if self.population is not None:
+            check_flag("population", self.population)
+        if self.population and not self.abilities.proposes:
+            raise InputError(f"{self.name!r} is no annealer, so it takes no population.")
+
+    def __str__(self) -> str:
+        return self.name
 
     @property
-    def quantum(self) -> bool:
-        """Whether it can sample with a transverse field."""
-        return False
-
-    @property
-    def qpu_budget(self) -> float | None:
-        """The QPU seconds that one run may spend, if they are limited."""
-        return None
-
-    @property
-    def paid(self) -> bool:
-        """Whether calls cost money, so that only training may make them."""
-        return False
+    def abilities(self) -> Abilities:
+        return Abilities()
 
     def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
         """Refuse problems like this one if they cannot be sampled; else give the first state."""
-        if problem.gamma > 0 and not self.quantum:
+        problem.check_finite()
+        if problem.gamma > 0 and not self.abilities.transverse_field:
             raise InputError(
-                f"The sampler {self.name!r} is classical, and cannot apply gamma={problem.gamma:g}."
+                f"The sampler {str(self)!r} is classical, and cannot apply gamma={problem.gamma:g}."
                 " Use 'sqa' or 'exact', or set gamma to 0."
             )
         return {}
 
     def calibrate(self, problem: Problem, state: State, rng: np.random.Generator) -> State:
-        """Make `limits` known. Unlike `prepare`, this may spend QPU time."""
+        """Finish the first state, so that limits are known. Only now may QPU time be spent."""
         return state
-
-    def plan(self, state: State, batch: int) -> Plan | None:
-        """For a device: what `batch` problems like the prepared one would need."""
-        return None
 
     @abstractmethod
     def read(
@@ -98,33 +67,16 @@ class Sampler(ABC):
     ) -> tuple[Samples, State]:
         """`n_reads` draws for each row, and the next state. `state` is left unchanged.
 
-        A sampler that runs chains starts them at `initial` (batch, n_reads, n_spins), if given.
+        `initial` (batch, n_reads, n_spins) is where chains start. Numbers in the state whose names
+        begin with "shown/" go into the training history.
         """
 
-    def sample(
-        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
-    ) -> tuple[Ensemble, State]:
-        """The best ensemble for taking moments: the reads, unless a closed form is known."""
-        return self.read(problem, state, rng, initial)
-
     def draw(self, problem: Problem, rng: np.random.Generator) -> Samples:
-        """Reads from a fresh state."""
-        return self.read(problem, self.prepare(problem, rng), rng)[0]
+        """The plain reads of one step from a first state."""
+        return replace(self.read(problem, self.prepare(problem, rng), rng)[0], for_moments=None)
 
     def with_reads(self, n_reads: int) -> Self:
-        return replace(self, n_reads=n_reads)
-
-    def with_more_sweeps(self, factor: int) -> Self:
-        """The same sampler with longer chains, if it has an `n_sweeps`."""
-        longer = {"n_sweeps": factor * self.n_sweeps} if hasattr(self, "n_sweeps") else {}
-        return replace(self, **longer)
-
-    def limits(self, state: State) -> Limits | None:
-        return None
-
-    def diagnostics(self, state: State) -> dict[str, float]:
-        """Numbers for the training history."""
-        return {}
+        return self if n_reads == self.n_reads else replace(self, n_reads=n_reads)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,17 +93,52 @@ class SweepingSampler(Sampler):
             check_count("n_threads", self.n_threads, high=4096)
 
 
-def ramp(problem: Problem, n_sweeps: int, start: float | None = None) -> Array:
-    """Fractions of the target beta: two thirds of the sweeps rise to 1, and the rest stay there.
+@dataclass(frozen=True, kw_only=True)
+class Stack(Sampler):
+    """Flat settings, under one name, for a stack of wrappers that does the work."""
 
-    By default the ramp starts hot enough to melt the problem's typical field. It is geometric
-    up to a fifth of the target, for problems so strong that they freeze there, and then linear.
-    """
-    n_rising = 2 * n_sweeps // 3
-    if start is None:
-        start = 1 / max(5.0, problem.beta * problem.typical_field())
-    knee = 0.2
-    first = knee * (1 + np.log(start / knee)) if start < knee else start
-    line = np.linspace(first, 1, n_rising, endpoint=False)
-    rising = np.where(line < knee, knee * np.exp(np.minimum(line / knee, 1) - 1), line)
-    return np.concatenate([rising, np.ones(n_sweeps - n_rising)])
+    @abstractmethod
+    def stack(self) -> Sampler: ...
+
+    @property
+    def abilities(self) -> Abilities:
+        return self.stack().abilities
+
+    def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
+        return super().prepare(problem, rng) | self.stack().prepare(problem, rng)
+
+    def calibrate(self, problem: Problem, state: State, rng: np.random.Generator) -> State:
+        return self.stack().calibrate(problem, state, rng)
+
+    def read(
+        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
+    ) -> tuple[Samples, State]:
+        check_starts(self, problem, initial)
+        return self.stack().read(problem, state, rng, initial)
+
+
+def shown(state: State) -> dict[str, float]:
+    """The numbers that a sampler's state offers to the history."""
+    return {name: value.item() for name, value in unnest("shown", state).items()}
+
+
+def check_starts(sampler: Sampler, problem: Problem, initial: Array | None) -> None:
+    if initial is None:
+        return
+    if not sampler.abilities.starts:
+        raise InputError(
+            f"The sampler {str(sampler)!r} cannot start from given states. Leave them out, or use"
+            " 'neal', 'sa', 'sqa' or 'gibbs'."
+        )
+    shape = problem.batch, sampler.n_reads, problem.n_spins
+    if np.shape(initial) != shape or (np.abs(initial) != 1).any():
+        raise InputError(f"Starting states must be spins of -1 or 1, in the shape {shape}.")
+
+
+def check_reads(source: object, counts: Array, n_asked: int) -> None:
+    """`counts` (..., n) are how often each distinct read came back."""
+    if (n_given := int(counts.sum(axis=-1).min())) < n_asked:
+        raise SamplerError(
+            f"{source} returned {n_given:,} of the {n_asked:,} reads asked for. It must return all"
+            " of them, or count repeats in num_occurrences: a selection has other statistics."
+        )

@@ -1,19 +1,25 @@
 """Any unstructured dimod sampler, as one of ours."""
 
 import inspect
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 import dimod
 import numpy as np
-from dwave.samplers import PathIntegralAnnealingSampler, RotorModelAnnealingSampler
+from dwave.samplers import (
+    PathIntegralAnnealingSampler,
+    RotorModelAnnealingSampler,
+    SimulatedAnnealingSampler,
+)
 
 from qbm.ising import Array, Problem, Samples
 from qbm.ising.bqm import read_spins, to_bqm
-from qbm.samplers.base import MAX_SWEEPS, State, ramp
-from qbm.samplers.calibration import CalibratedSampler
-from qbm.samplers.neal import neal_settings, ocean_seed
+from qbm.samplers.abilities import Abilities
+from qbm.samplers.base import MAX_SWEEPS, Sampler, Stack, State, check_reads
+from qbm.samplers.calibration import Calibrated
+from qbm.samplers.neal import Neal, neal_settings, ocean_seed
+from qbm.samplers.schedule import ramp
 from qbm.support.errors import InputError, QBMError, SamplerError, check_count, unknown
 
 _SCHEDULE_KEYS = {
@@ -65,12 +71,80 @@ def boltzmann_schedule(accepted: set[str], given: dict[str, Any], betas: Array) 
 
 
 @dataclass(frozen=True, kw_only=True)
-class DimodSampler(CalibratedSampler):
-    """Calls `sampler.sample(bqm, **parameters)` once per row.
+class DimodCalls(Sampler):
+    """Calls `sampler.sample(bqm, **parameters)` for each row, and takes its reads as they come.
+
+    With `n_sweeps`, and unless `parameters` hold a schedule, an annealer that we know is given one
+    of that length which ends at beta 1.
+    """
+
+    name = "dimod"
+    sampler: dimod.Sampler
+    parameters: dict[str, Any]
+    n_sweeps: int | None
+
+    def __str__(self) -> str:
+        return f"{type(self.sampler).__module__.partition('.')[0]}'s {type(self.sampler).__name__}"
+
+    @property
+    def abilities(self) -> Abilities:
+        ours = self.n_sweeps is not None and not self.parameters.keys() & _SCHEDULE_KEYS
+        quantum = ours and isinstance(innermost(self.sampler), PathIntegralAnnealingSampler)
+        # Only of neal itself do we know the temperature, and that read k continues start k.
+        if ours and type(self.sampler) is SimulatedAnnealingSampler and not self.parameters:
+            return Neal().abilities
+        return Abilities(transverse_field=quantum)
+
+    def read(
+        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
+    ) -> tuple[Samples, State]:
+        settings, rows = self._schedule(problem) | self.parameters, []
+        for row in range(problem.batch):
+            if initial is not None:
+                settings["initial_states"] = initial[row].astype(np.int8), range(problem.n_spins)
+            rows.append(self._row(to_bqm(problem.rows(np.array([row]))), settings, rng))
+        return Samples.from_rows(problem, rows), state
+
+    def _row(
+        self, bqm: dimod.BQM, settings: dict[str, Any], rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """A sampler that takes no `num_reads` is called until there are enough."""
+        accepted, answers, n_read = keywords(self.sampler), [], 0
+        while n_read < self.n_reads:
+            ours = {"num_reads": self.n_reads, "seed": ocean_seed(rng)}
+            ours = {key: value for key, value in ours.items() if key in accepted}
+            try:
+                answer = self.sampler.sample(bqm, **settings, **ours)
+                answers.append(read_spins(answer, range(bqm.num_variables)))
+            except QBMError:
+                raise
+            except Exception as error:
+                raise SamplerError(
+                    f"{type(self.sampler).__name__} failed: {type(error).__name__}: {error}"
+                ) from error
+            check_reads(type(self.sampler).__name__, answers[-1][1], ours.get("num_reads", 1))
+            n_read += answers[-1][1].sum()
+        spins, counts = map(np.concatenate, zip(*answers, strict=True))
+        return spins, counts
+
+    def _schedule(self, programmed: Problem) -> dict[str, Any]:
+        if self.n_sweeps is None:
+            return {}
+        betas = ramp(programmed, self.n_sweeps)
+        if self.abilities.transverse_field:
+            transverse = betas * programmed.gamma
+            return {"beta_schedule_type": "custom", "Hp_field": betas, "Hd_field": transverse}
+        return boltzmann_schedule(keywords(self.sampler), self.parameters, betas)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DimodSampler(Stack):
+    """Any unstructured dimod `sampler`, called with `parameters`, at a measured temperature.
 
     Annealers optimise by default. With `set_schedule`, and unless `parameters` hold a schedule,
-    those that we know are given one of `n_sweeps` sweeps that ends at beta 1.
-    Their temperature is measured all the same.
+    those that we know are given one that ends at beta 1, of `n_sweeps` or `num_sweeps` sweeps.
+    `beta` and `track` are those of `Calibrated`. Whatever `beta` is, a sampler whose draws have no
+    temperature is refused.
     """
 
     name = "dimod"
@@ -78,60 +152,54 @@ class DimodSampler(CalibratedSampler):
     parameters: dict[str, Any] = field(default_factory=dict)
     n_sweeps: int = 50
     set_schedule: bool = True
+    beta: float | None = None
+    track: bool = True
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("n_sweeps", self.n_sweeps, high=MAX_SWEEPS)
+        if not isinstance(self.sampler, dimod.Sampler):
+            raise InputError(f"sampler must be a dimod sampler, not {self.sampler!r}.")
         check_keywords(self.sampler, self.parameters)
-        if hasattr(innermost(self.sampler), "client"):
-            raise InputError("A hybrid solver only optimises, and each call is paid. Use 'dwave'.")
-        if isinstance(innermost(self.sampler), RotorModelAnnealingSampler):
-            raise InputError(
-                "RotorModelAnnealingSampler simulates classical rotors, whose readouts follow no"
-                " Boltzmann distribution of the spins. Use 'sqa' or PathIntegralAnnealingSampler."
-            )
+        check_count("n_sweeps", self.parameters.get("num_sweeps", self.n_sweeps), high=MAX_SWEEPS)
+        super().__post_init__()
+        _check_kind(innermost(self.stack().inner.sampler))
 
-    @property
-    def quantum(self) -> bool:
-        path_integral = isinstance(innermost(self.sampler), PathIntegralAnnealingSampler)
-        return path_integral and not self.parameters.keys() & _SCHEDULE_KEYS
+    def __str__(self) -> str:
+        return str(self.stack())
+
+    def stack(self) -> Any:
+        parameters, n_sweeps = dict(self.parameters), self.n_sweeps if self.set_schedule else None
+        calls = DimodCalls(sampler=self.sampler, parameters=parameters, n_sweeps=n_sweeps)
+        if parameters.keys() & _SCHEDULE_KEYS == {"num_sweeps"}:  # a length alone is no schedule
+            rest = {key: value for key, value in parameters.items() if key != "num_sweeps"}
+            known = boltzmann_schedule(keywords(self.sampler), rest, np.ones(1))
+            if self.set_schedule and known:
+                calls = replace(calls, parameters=rest, n_sweeps=parameters["num_sweeps"])
+        # A path integral's schedule sets its beta, and the classical estimate would not apply.
+        quantum = calls.abilities.transverse_field
+        beta = self.beta or (1.0 if quantum else None)
+        return Calibrated(
+            inner=calls, n_reads=self.n_reads, beta=beta, track=self.track and not quantum
+        )
 
     def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
-        if self.quantum:  # its schedule sets beta, and the classical estimate would not apply
-            return super().prepare(problem, rng) | {"beta": np.array(self.beta or 1.0)}
-        return self.calibrate(problem, super().prepare(problem, rng), rng)
+        """Its calls are free, so it is measured at once."""
+        state, stack = super().prepare(problem, rng), self.stack()
+        if self.beta is not None and not stack.abilities.transverse_field:
+            stack.measure_beta(problem, state, rng)
+        return stack.calibrate(problem, state, rng)
 
-    def read(
-        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
-    ) -> tuple[Samples, State]:
-        if self.quantum:
-            return self.read_at(problem, float(state["beta"]), state, rng)
-        return super().read(problem, state, rng)
 
-    def read_programmed(
-        self, programmed: Problem, state: State, rng: np.random.Generator
-    ) -> tuple[Samples, State]:
-        accepted = keywords(self.sampler)
-        settings = self._schedule(programmed, accepted) | self.parameters
-        rows = []
-        for row in range(programmed.batch):
-            ours = {"num_reads": self.n_reads, "seed": ocean_seed(rng)}
-            ours = {key: value for key, value in ours.items() if key in accepted}
-            bqm = to_bqm(programmed.rows(np.array([row])))
-            try:
-                answer = self.sampler.sample(bqm, **settings, **ours)
-                rows.append(read_spins(answer, range(programmed.n_spins)))
-            except QBMError:
-                raise
-            except Exception as error:
-                raise SamplerError(
-                    f"{type(self.sampler).__name__} failed: {type(error).__name__}: {error}"
-                ) from error
-        return Samples.from_rows(programmed, rows), state
-
-    def _schedule(self, programmed: Problem, accepted: set[str]) -> dict[str, Any]:
-        betas = ramp(programmed, self.n_sweeps)
-        if self.quantum:
-            transverse = betas * programmed.gamma
-            return {"beta_schedule_type": "custom", "Hp_field": betas, "Hd_field": transverse}
-        return boltzmann_schedule(accepted, self.parameters, betas) if self.set_schedule else {}
+def _check_kind(sampler: dimod.Sampler) -> None:
+    if hasattr(sampler, "client"):
+        raise InputError("A hybrid solver only optimises, and each call is paid. Use 'dwave'.")
+    instead = "Use 'sqa' or PathIntegralAnnealingSampler."
+    if isinstance(sampler, RotorModelAnnealingSampler):
+        raise InputError(
+            "RotorModelAnnealingSampler simulates classical rotors, whose readouts follow no"
+            f" Boltzmann distribution of the spins. {instead}"
+        )
+    if type(sampler).__module__.startswith("openjij") and "trotter" in keywords(sampler):
+        raise InputError(
+            f"OpenJij's {type(sampler).__name__} returns the lowest of its Trotter slices, which"
+            f" follows no Boltzmann distribution, and with a seed its reads are equal. {instead}"
+        )

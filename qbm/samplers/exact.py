@@ -1,13 +1,14 @@
 """The Boltzmann distribution itself, by enumeration or diagonalisation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qbm.ising import Array, Ensemble, Independent, Moments, Problem, Samples
+from qbm.ising import Array, Independent, Moments, Problem, Samples
 from qbm.ising.ensemble import draw_spins, uncoupled_log_z, uncoupled_means
 from qbm.ising.spectrum import MAX_QUBITS, Spectrum, spins_of
-from qbm.samplers.base import Sampler, State
+from qbm.samplers.abilities import Abilities
+from qbm.samplers.base import Sampler, State, check_starts
 from qbm.samplers.kernels.enumeration import LANE_BITS, sum_moments, weigh_states
 from qbm.support.errors import InputError
 
@@ -103,36 +104,29 @@ class Enumeration:
         return spins
 
 
+def solve(problem: Problem) -> Independent | Enumeration | Spectrum:
+    """The distribution in closed form."""
+    if problem.graph.n_edges == 0:
+        return Independent(problem, uncoupled_means(problem))
+    check_exact(problem)
+    return Spectrum(problem) if problem.gamma > 0 else Enumeration(problem)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Exact(Sampler):
-    """Moments without sampling error, and `n_reads` independent draws where reads are wanted."""
+    """`n_reads` independent draws, and moments without sampling error."""
 
     name = "exact"
-
-    @property
-    def quantum(self) -> bool:
-        return True
+    abilities = Abilities(transverse_field=True, exact=True, proposes=False)
 
     def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
         check_exact(problem)
-        return {}
-
-    def sample(
-        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
-    ) -> tuple[Ensemble, State]:
-        if problem.graph.n_edges == 0:
-            return Independent(problem, uncoupled_means(problem)), state
-        return self._solve(problem), state
+        return super().prepare(problem, rng)
 
     def read(
         self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
     ) -> tuple[Samples, State]:
-        if problem.graph.n_edges == 0:
-            spins = draw_spins(uncoupled_means(problem)[:, None].repeat(self.n_reads, axis=1), rng)
-        else:
-            spins = self._solve(problem).draw(self.n_reads, rng)
-        return Samples.once_each(problem, spins), state
-
-    def _solve(self, problem: Problem) -> Enumeration | Spectrum:
-        check_exact(problem)
-        return Spectrum(problem) if problem.gamma > 0 else Enumeration(problem)
+        check_starts(self, problem, initial)
+        solution = solve(problem)
+        reads = Samples.once_each(problem, solution.draw(self.n_reads, rng))
+        return replace(reads, for_moments=solution), state

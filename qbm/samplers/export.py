@@ -8,8 +8,8 @@ import numpy as np
 
 from qbm.ising import WorldLines
 from qbm.ising.bqm import from_bqm, read_spins
-from qbm.samplers.base import Sampler
-from qbm.samplers.registry import SamplerLike, resolve, setting_names
+from qbm.samplers.base import Sampler, check_starts
+from qbm.samplers.registry import SamplerLike, for_reads, resolve, setting_names
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, unknown
 from qbm.support.randomness import RandomState, as_seed, stream
@@ -17,7 +17,7 @@ from qbm.support.randomness import RandomState, as_seed, stream
 
 def as_dimod(sampler: SamplerLike) -> dimod.Sampler:
     """A dimod sampler that draws from exp(-beta H), by the sampler of this name or object."""
-    return _Exported(resolve(sampler))
+    return _Exported(for_reads(resolve(sampler)))
 
 
 class _Exported(dimod.Sampler):
@@ -27,13 +27,14 @@ class _Exported(dimod.Sampler):
         self._settings = {
             "num_" + name[2:] if name.startswith("n_") else name: name
             for name in setting_names(type(sampler))
-            if name not in ("beta", "gamma")
+            if name not in ("beta", "gamma", "population")
         }
 
     @property
     def parameters(self) -> dict[str, list[str]]:
-        quantum = ["gamma"] if self.sampler.quantum else []
-        return {key: [] for key in ["beta", "seed", "initial_states", *quantum, *self._settings]}
+        abilities = self.sampler.abilities
+        optional = ["gamma"] * abilities.transverse_field + ["initial_states"] * abilities.starts
+        return {key: [] for key in ["beta", "seed", *optional, *self._settings]}
 
     @property
     def properties(self) -> dict[str, Any]:
@@ -68,6 +69,7 @@ class _Exported(dimod.Sampler):
         if not labels:
             return dimod.SampleSet.from_samples_bqm((np.empty((sampler.n_reads, 0)), []), bqm)
         initial = None if starts is None else np.resize(starts, (1, sampler.n_reads, len(labels)))
+        check_starts(sampler, problem, initial)
         with serial_blas():
             samples, _ = sampler.read(problem, sampler.prepare(problem, rng), rng, initial)
             energies = problem.energies(samples.spins.astype(float))[0]

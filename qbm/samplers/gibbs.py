@@ -7,8 +7,10 @@ import numpy as np
 from qbm.ising import Array, Problem, Samples
 from qbm.ising.ensemble import draw_spins
 from qbm.ising.graph import precision
-from qbm.samplers.base import State, SweepingSampler, ramp
+from qbm.samplers.abilities import Abilities
+from qbm.samplers.base import State, SweepingSampler, check_starts
 from qbm.samplers.kernels.anneal import anneal
+from qbm.samplers.schedule import ramp
 from qbm.support.errors import check_count, check_flag
 
 
@@ -17,7 +19,7 @@ class Gibbs(SweepingSampler):
     """Chains that persist between calls (PCD). New ones are first annealed for `burn_in` sweeps."""
 
     name = "gibbs"
-    persistent = True
+    abilities = Abilities(starts=True, persistent=True, proposes=False)
     n_reads: int = 128
     n_sweeps: int = 5
     burn_in: int = 100
@@ -29,6 +31,7 @@ class Gibbs(SweepingSampler):
     def read(
         self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
     ) -> tuple[Samples, State]:
+        check_starts(self, problem, initial)
         chains = state.get("chains") if initial is None else initial
         schedule = np.ones(self.n_sweeps)
         if chains is None:
@@ -47,7 +50,7 @@ class ContrastiveDivergence(SweepingSampler):
     """
 
     name = "cd"
-    starts_at_data = True
+    abilities = Abilities(starts=True, needs_data=True, equilibrium=False, proposes=False)
     n_sweeps: int = 1
     probabilities: bool = False
 

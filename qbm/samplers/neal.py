@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from dwave.samplers import SimulatedAnnealingSampler  # the class that `neal` exports
 
-from qbm.ising import Array, Problem, Samples
+from qbm.ising import Array, Problem
 from qbm.ising.bqm import read_spins, to_bqm
 from qbm.samplers.annealing import Annealer
-from qbm.samplers.base import State, ramp
 from qbm.support.compute import map_threads, thread_count
 
 # A call costs neal about as much as 20,000 spin updates, so smaller calls are not worth a thread.
@@ -34,27 +33,28 @@ def neal_settings(betas: Array) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class Neal(Annealer):
-    """The schedule of `sa`, run by neal through dimod. A batch is sent as one disjoint model."""
+    """`sa`, with every sweep made by neal through dimod. A batch is sent as one disjoint model."""
 
     name = "neal"
     n_reads: int = 64
 
-    def read(
-        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
-    ) -> tuple[Samples, State]:
+    def _run(
+        self, problem: Problem, schedule: Array, n_reads: int, rng: np.random.Generator,
+        initial: Array | None,
+    ) -> Array:  # fmt: skip
         bqm, labels = to_bqm(problem), range(problem.batch * problem.n_spins)
-        settings = neal_settings(problem.beta * ramp(problem, self.n_sweeps, self.start))
+        settings = neal_settings(problem.beta * schedule)
         # The split follows the work alone, so that a seed gives the same reads on any machine.
-        n_sweeps = self.n_reads * self.n_sweeps
+        n_sweeps = n_reads * len(schedule)
         n_calls = min(n_sweeps * len(labels) // _UPDATES_PER_CALL, n_sweeps // _SWEEPS_PER_CALL)
-        n_calls = 2 ** int(np.log2(np.clip(n_calls, 1, min(_MAX_CALLS, self.n_reads))))
-        shares = np.array_split(np.arange(self.n_reads), n_calls)
+        n_calls = 2 ** int(np.log2(np.clip(n_calls, 1, min(_MAX_CALLS, n_reads))))
+        shares = np.array_split(np.arange(n_reads), n_calls)
         # neal's generator starts unmixed, which biases the first read of a short chain.
-        n_spare = int(self.n_sweeps < 10)
+        n_spare = int(len(schedule) < 10)
         if initial is None:
-            starts = 2 * rng.integers(2, size=(self.n_reads, len(labels)), dtype=np.int8) - 1
+            starts = 2 * rng.integers(2, size=(n_reads, len(labels)), dtype=np.int8) - 1
         else:
-            starts = initial.swapaxes(0, 1).reshape(self.n_reads, len(labels))
+            starts = np.asarray(initial, np.int8).swapaxes(0, 1).reshape(n_reads, len(labels))
 
         def call(job: tuple[Array, int]) -> Array:
             reads, seed = job
@@ -66,5 +66,4 @@ class Neal(Annealer):
 
         jobs = [(reads, ocean_seed(rng)) for reads in shares]
         spins = np.concatenate(map_threads(call, jobs, thread_count(self.n_threads)))
-        by_row = spins.reshape(self.n_reads, problem.batch, problem.n_spins).swapaxes(0, 1)
-        return Samples.once_each(problem, by_row), state
+        return spins.reshape(n_reads, problem.batch, problem.n_spins).swapaxes(0, 1)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from qbm.ising import Array, Problem, WorldLines
-from qbm.samplers.base import State, SweepingSampler, ramp
+from qbm.samplers.abilities import Abilities
+from qbm.samplers.base import State, SweepingSampler, check_starts
 from qbm.samplers.kernels.world_lines import anneal_world_lines
+from qbm.samplers.schedule import ramp
 from qbm.support.errors import InputError, check_count, check_number, check_positive
 
 MAX_SLICES = 4096
@@ -37,6 +39,9 @@ class QuantumAnnealer(SweepingSampler):
     `gamma_start` (twice gamma by default) while the classical energy rises from the fraction
     `start`, as in `sa`. `start=1` anneals the field alone. Unless `n_slices` is set, there are
     enough slices to keep `trotter_error` under `tolerance`.
+
+    In training the anneals propose states to a `Population` of `n_reads` world lines, unless
+    `population` is false.
     """
 
     name = "sqa"
@@ -58,8 +63,8 @@ class QuantumAnnealer(SweepingSampler):
             check_positive("start", self.start, high=1)
 
     @property
-    def quantum(self) -> bool:
-        return True
+    def abilities(self) -> Abilities:
+        return Abilities(transverse_field=True, starts=True, sweep=self._sweep)
 
     def slices_for(self, problem: Problem) -> int:
         if self.n_slices is not None:
@@ -81,13 +86,26 @@ class QuantumAnnealer(SweepingSampler):
         measured: Array | None = None,
     ) -> tuple[WorldLines, State]:
         """Where `measured` (batch, n_spins) is +-1, the reads are conditioned on that outcome."""
+        check_starts(self, problem, initial)
+        starts = None if initial is None else initial[:, :, None]
         levels = ramp(problem, self.n_sweeps, self.start)
         first = 2 * problem.gamma if self.gamma_start is None else self.gamma_start
         n_falling = 2 * self.n_sweeps // 3
         gammas = np.full(self.n_sweeps, float(problem.gamma))
         gammas[:n_falling] = np.linspace(first, problem.gamma, n_falling, endpoint=False)
         slices = anneal_world_lines(
-            problem, levels, gammas, self.n_reads, self.slices_for(problem), rng, initial,
+            problem, levels, gammas, self.n_reads, self.slices_for(problem), rng, starts,
             measured, self.n_threads,
         )  # fmt: skip
         return WorldLines.from_slices(problem, slices), state
+
+    def _sweep(
+        self, problem: Problem, starts: Array, n_sweeps: int, rng: np.random.Generator
+    ) -> WorldLines:
+        """World lines gain slices as the weights grow, and never lose one."""
+        _, n_chains, n_slices, _ = starts.shape
+        slices = anneal_world_lines(
+            problem, np.ones(n_sweeps), np.full(n_sweeps, float(problem.gamma)), n_chains,
+            max(n_slices, self.slices_for(problem)), rng, starts, None, self.n_threads,
+        )  # fmt: skip
+        return WorldLines.from_slices(problem, slices)

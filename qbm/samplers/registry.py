@@ -2,17 +2,24 @@
 
 import dataclasses
 import importlib
+import os
+import sys
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import dimod
+import numpy as np
 
+from qbm.samplers.account import Account
 from qbm.samplers.annealing import Annealer
 from qbm.samplers.base import Sampler
 from qbm.samplers.dimod_sampler import DimodSampler, innermost
 from qbm.samplers.exact import Exact
 from qbm.samplers.gibbs import ContrastiveDivergence, Gibbs
+from qbm.samplers.hardware.device import Device
 from qbm.samplers.hardware.devices import DWave, StructuredSampler, Virtual, structured_part
 from qbm.samplers.neal import Neal
+from qbm.samplers.population import Population
 from qbm.samplers.quantum_annealing import QuantumAnnealer
 from qbm.samplers.tempering import ParallelTempering
 from qbm.support.errors import InputError, unknown
@@ -30,6 +37,7 @@ SAMPLERS: dict[str, type[Sampler]] = {
         ContrastiveDivergence,
         ParallelTempering,
         Exact,
+        Population,
         Virtual,
         DWave,
     )
@@ -37,7 +45,7 @@ SAMPLERS: dict[str, type[Sampler]] = {
 
 
 def resolve(sampler: SamplerLike, gamma: float = 0.0) -> Sampler:
-    """A sampler from a name with optional settings (`neal:n_reads=200`), or from an object.
+    """From a name (`neal:n_reads=200`), an import path (`openjij:SASampler`) or an object.
 
     `None` is `neal`, or `sqa` where gamma > 0.
     """
@@ -46,8 +54,8 @@ def resolve(sampler: SamplerLike, gamma: float = 0.0) -> Sampler:
     if isinstance(sampler, Sampler):
         return sampler
     if isinstance(sampler, str):
-        name, _, settings = sampler.partition(":")
-        return named(name.strip(), **parse_settings(settings))
+        head, settings = split_text(sampler)
+        return _imported(head, settings) if ":" in head else named(head, **settings)
     if isinstance(sampler, dimod.Sampler):
         return from_dimod(sampler)
     hint = " Pass an instance, not the class." if isinstance(sampler, type) else ""
@@ -56,16 +64,79 @@ def resolve(sampler: SamplerLike, gamma: float = 0.0) -> Sampler:
     )
 
 
+def split_text(text: str) -> tuple[str, dict[str, Any]]:
+    """The name, or the import path MODULE:CLASS, and the settings."""
+    module, _, rest = (part.strip() for part in text.partition(":"))
+    attribute, _, settings = rest.partition(":")
+    if attribute.isidentifier() and (module not in SAMPLERS or attribute[0].isupper()):
+        return f"{module}:{attribute}", parse_settings(settings)
+    return module, parse_settings(rest)
+
+
 def named(name: str, /, **settings: Any) -> Sampler:
+    """Imports nothing, so it is safe for what a file says."""
     if name not in SAMPLERS:
         raise unknown("sampler", name, SAMPLERS)
-    for key in settings.keys() - set(setting_names(SAMPLERS[name])):
-        raise unknown(f"setting of {name!r}", key, setting_names(SAMPLERS[name]))
+    _check_names(SAMPLERS[name], settings)
+    if isinstance(annealer := settings.get("annealer"), str):
+        head, own = split_text(annealer)
+        settings["annealer"] = named(head, **own)
     return SAMPLERS[name](**settings)
 
 
 def setting_names(kind: type[Sampler]) -> list[str]:
-    return [setting.name for setting in dataclasses.fields(kind)]
+    return [setting.name for setting in dataclasses.fields(kind) if setting.compare]
+
+
+def _check_names(kind: type[Sampler], settings: dict[str, Any]) -> None:
+    for key in settings.keys() - set(setting_names(kind)):
+        raise unknown(f"setting of {kind.name!r}", key, setting_names(kind))
+
+
+def configure(sampler: SamplerLike, /, **settings: Any) -> str | Sampler:
+    """The same sampler with these settings changed. Text stays text."""
+    if not isinstance(sampler, str):
+        _check_names(type(chosen := resolve(sampler)), settings)
+        return replace(chosen, **settings)
+    head, stated = split_text(sampler)
+    pairs = (f"{key}={_as_text(value)}" for key, value in (stated | settings).items())
+    resolve(text := f"{head}:{','.join(pairs)}".rstrip(":"))
+    return text
+
+
+def _as_text(value: Any) -> str:
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    return repr(value).lower() if value is None or isinstance(value, bool) else repr(value)
+
+
+def charged_to(sampler: Sampler, account: Account) -> Sampler:
+    """The same sampler, with any QPU time going to this account."""
+    if isinstance(sampler, Population) and sampler.annealer:
+        return replace(sampler, annealer=charged_to(sampler.annealer, account))
+    return replace(sampler, account=account) if isinstance(sampler, Device) else sampler
+
+
+def for_training(sampler: Sampler) -> Sampler:
+    """What gives a model's statistics: the sampler as it is, or a population around it."""
+    wanted = bool(sampler.abilities.sweep) if sampler.population is None else sampler.population
+    return Population.around(sampler) if wanted else sampler
+
+
+def without_population(sampler: SamplerLike) -> Sampler:
+    """An annealer as the papers use it, for fresh anneals alone, unless it states otherwise."""
+    chosen = resolve(sampler)
+    unstated = chosen.population is None and chosen.abilities.sweep
+    return replace(chosen, population=False) if unstated else chosen
+
+
+def for_reads(sampler: Sampler) -> Sampler:
+    """For whoever wants a sampler's own reads of separate problems."""
+    if sampler.population or isinstance(sampler, Population):
+        raise InputError(
+            "A population follows one model through its training, and has no use here, where"
+            " each problem is sampled afresh. Name the annealer alone."
+        )
+    return sampler
 
 
 def from_dimod(sampler: dimod.Sampler, /, **settings: Any) -> Sampler:
@@ -79,27 +150,26 @@ def from_dimod(sampler: dimod.Sampler, /, **settings: Any) -> Sampler:
 
 
 def from_command_line(text: str) -> str | Sampler:
-    """Also allows an import path, as in `openjij:SASampler:n_reads=100`.
+    """A checked name as it is, or the object that an import path stands for."""
+    sampler = resolve(text)
+    return sampler if ":" in split_text(text)[0] else text
 
-    `resolve` does not, because it is given text from model files, which must run no code.
-    """
-    module, _, rest = text.partition(":")
-    attribute, _, settings = rest.partition(":")
-    if not attribute.isidentifier() or (module in SAMPLERS and not attribute[0].isupper()):
-        resolve(text)
-        return text
+
+def _imported(path: str, settings: dict[str, Any]) -> Sampler:
+    module, attribute = path.split(":")
+    if os.getcwd() not in sys.path:  # the `qbm` command, unlike python, leaves it out
+        sys.path.append(os.getcwd())
     try:
         kind = getattr(importlib.import_module(module), attribute)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise InputError(f"Cannot import the sampler {module}:{attribute}: {error}.") from error
+        raise InputError(f"Cannot import the sampler {path}: {error}.") from error
     if isinstance(kind, type) and issubclass(kind, Sampler):
-        for key in parse_settings(settings).keys() - set(setting_names(kind)):
-            raise unknown(f"setting of {attribute}", key, setting_names(kind))
-        return kind(**parse_settings(settings))
+        _check_names(kind, settings)
+        return kind(**settings)
     if not (isinstance(kind, type) and issubclass(kind, dimod.Sampler)):
-        raise InputError(f"{module}:{attribute} is not a dimod sampler class.")
+        raise InputError(f"{path} is not a dimod sampler class.")
     try:
         sampler = kind()
     except TypeError as error:
         raise InputError(f"{attribute} needs arguments, so pass it from Python: {error}") from error
-    return from_dimod(sampler, **parse_settings(settings))
+    return from_dimod(sampler, **settings)

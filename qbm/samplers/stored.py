@@ -7,7 +7,7 @@ import numpy as np
 
 from qbm.ising import Array, Problem, Samples
 from qbm.samplers.base import Sampler, State
-from qbm.samplers.registry import SAMPLERS, SamplerLike, named, setting_names
+from qbm.samplers.registry import SAMPLERS, SamplerLike, named, setting_names, split_text
 from qbm.support.errors import InputError
 
 
@@ -34,21 +34,31 @@ class Absent(Sampler):
 
 
 def describe(sampler: SamplerLike) -> Any:
+    if isinstance(sampler, str) and ":" in (path := split_text(sampler)[0]):
+        return {"object": path}
     if sampler is None or isinstance(sampler, str):
         return sampler
     if isinstance(sampler, Absent):
         return {"object": sampler.was}
     if isinstance(sampler, Sampler) and SAMPLERS.get(sampler.name) is type(sampler):
         settings = {key: getattr(sampler, key) for key in setting_names(type(sampler))}
-        if settings.get("sampler") is None:
-            return {"name": sampler.name, "settings": settings}
+        if "annealer" in settings:
+            settings["annealer"] = inner = describe(settings["annealer"])
+            if inner and "object" in inner:
+                return inner
+        return {"name": sampler.name, "settings": settings}
     wrapped = getattr(sampler, "sampler", sampler)
     return {"object": f"{type(wrapped).__module__}.{type(wrapped).__qualname__}"}
 
 
 def restore(description: Any) -> SamplerLike:
+    """Never an import path, since a file must run no code."""
+    if isinstance(description, str):
+        description = describe(description)
     if not isinstance(description, dict):
         return description
     if "object" in description:
         return Absent(was=description["object"])
-    return named(description["name"], **description["settings"])
+    settings = description["settings"]
+    inner = {"annealer": restore(settings["annealer"])} if "annealer" in settings else {}
+    return named(description["name"], **settings | inner)

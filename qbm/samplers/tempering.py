@@ -1,12 +1,12 @@
 """Parallel tempering that tunes its own ladder."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
 from qbm.ising import Array, Problem, Samples
-from qbm.samplers.base import MAX_SWEEPS, Sampler, State
+from qbm.samplers.abilities import Abilities
+from qbm.samplers.base import MAX_SWEEPS, Sampler, State, check_starts
 from qbm.samplers.kernels.chains import sweep_work
 from qbm.samplers.kernels.exchange import exchange
 from qbm.support.errors import check_count
@@ -30,7 +30,7 @@ class ParallelTempering(Sampler):
     """
 
     name = "pt"
-    persistent = True
+    abilities = Abilities(starts=True, persistent=True, proposes=False)
     n_reads: int = 32
     n_sweeps: int | None = None
     burn_in: int = 640
@@ -50,24 +50,11 @@ class ParallelTempering(Sampler):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name), low, high)
 
-    def with_more_sweeps(self, factor: int) -> Self:
-        return replace(self, n_sweeps=factor * (self.n_sweeps or 32), burn_in=factor * self.burn_in)
-
     def read(
         self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
     ) -> tuple[Samples, State]:
-        return self._run(problem, state, rng, initial, n_snapshots=1)
-
-    def sample(
-        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
-    ) -> tuple[Samples, State]:
-        """The top rung at several moments of the call: less noise, but not independent reads."""
-        return self._run(problem, state, rng, initial, _N_SNAPSHOTS)
-
-    def _run(
-        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None,
-        n_snapshots: int,
-    ) -> tuple[Samples, State]:  # fmt: skip
+        """Moments also take the top rung at earlier times of the call, which lowers their noise."""
+        check_starts(self, problem, initial)
         if not state:
             state = self._burn_in(problem, rng)
         if initial is not None:
@@ -77,17 +64,14 @@ class ParallelTempering(Sampler):
         n_sweeps = self.n_sweeps or int(np.clip(affordable, 4, 32))
         tops = []
         # Stopping for a snapshot costs about two sweeps.
-        for part in np.array_split(range(n_sweeps), np.clip(n_sweeps // 4, 1, n_snapshots)):
+        for part in np.array_split(range(n_sweeps), np.clip(n_sweeps // 4, 1, _N_SNAPSHOTS)):
             state = self._advance(problem, state, len(part), rng)
             tops.append(state["replicas"][:, :, -1])
-        return Samples.once_each(problem, np.concatenate(tops, axis=1)), self._tune(
-            state, rate=0.05
-        )
-
-    def diagnostics(self, state: State) -> dict[str, float]:
-        if not state:
-            return {}
-        return {"rungs": len(state["ladder"]), "swap_rate": 1 - float(state["rejections"].mean())}
+        snapshots = Samples.once_each(problem, np.concatenate(tops, axis=1))
+        state = self._tune(state, rate=0.05)
+        state["shown/rungs"] = np.array(len(state["ladder"]))
+        state["shown/swap_rate"] = np.array(1 - state["rejections"].mean())
+        return replace(Samples.once_each(problem, tops[-1]), for_moments=snapshots), state
 
     def _burn_in(self, problem: Problem, rng: np.random.Generator) -> State:
         n_rungs = self.n_rungs or min(_FEWEST_RUNGS, self.max_rungs)

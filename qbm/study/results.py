@@ -97,7 +97,7 @@ def load(folder: PathLike) -> Results:
     manifest, trials = read_manifest(Path(folder)), []
     for key in manifest["trials"]:
         if (file := trial_file(Path(folder), key)).exists():
-            kind, record, arrays = read_archive(file)
+            kind, record, arrays, _ = read_archive(file)
             if kind != "Trial":
                 raise damaged(file, f"it holds a {kind}")
             rows = pd.DataFrame(record["columns"])

@@ -12,7 +12,7 @@ import joblib
 import pandas as pd
 
 from qbm import plots
-from qbm.samplers import from_command_line, resolve
+from qbm.samplers import resolve
 from qbm.study import options, results, workers
 from qbm.study.results import MANIFEST, Results, trial_file
 from qbm.study.trials import Trial
@@ -95,10 +95,10 @@ class Study:
         """Also refuses an unknown sampler before any trial starts."""
         left, qpu_seconds = _unfinished(folder, trials), 0.0
         names = {trial.settings.get("sampler") for trial in left} - {None}
-        samplers = {name: resolve(from_command_line(str(name))) for name in names}
+        samplers = {name: resolve(str(name)) for name in names}
         for trial in left:
-            if (sampler := samplers.get(trial.settings.get("sampler"))) and sampler.paid:
-                qpu_seconds += trial.n_fits * (sampler.qpu_budget or 0)
+            if (sampler := samplers.get(trial.settings.get("sampler"))) and sampler.abilities.paid:
+                qpu_seconds += trial.n_fits * (sampler.abilities.budget or 0)
         costs, n_jobs = [trial.cost for trial in left], self._n_jobs(run)
         return {
             "trials": len(trials),

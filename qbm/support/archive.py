@@ -3,7 +3,7 @@
 import json
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,16 @@ from qbm.support.errors import InputError
 from qbm.support.files import PathLike, replacing, to_json
 from qbm.support.state import State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 16 * 2**30
 _HEADER = "header.json"
+
+
+class Archive(NamedTuple):
+    kind: str
+    settings: dict[str, Any]
+    arrays: State
+    format: int
 
 
 def write_archive(path: PathLike, kind: str, settings: dict[str, Any], arrays: State) -> None:
@@ -36,8 +43,7 @@ def write_archive(path: PathLike, kind: str, settings: dict[str, Any], arrays: S
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
-def read_archive(path: PathLike) -> tuple[str, dict[str, Any], State]:
-    """The kind, settings and arrays."""
+def read_archive(path: PathLike) -> Archive:
     if not Path(path).is_file():
         raise InputError(f"There is no model file at {path}.")
     try:
@@ -56,7 +62,7 @@ def read_archive(path: PathLike) -> tuple[str, dict[str, Any], State]:
                 name: np.lib.format.read_array(archive.open(f"{name}.npy"), allow_pickle=False)
                 for name in header["arrays"]
             }
-            return header["kind"], header["settings"], arrays
+            return Archive(header["kind"], header["settings"], arrays, header["format"])
     except (InputError, PermissionError):
         raise
     except Exception as error:  # zipfile and NumPy report damage by a dozen kinds of error

@@ -35,7 +35,7 @@ def _cache_folder() -> str | None:
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile an entry point that releases the GIL, and is cached on disk where that is possible."""
+    """Compile an entry point that releases the GIL, and is cached on disk where possible."""
     folder, usual = _cache_folder(), numba.config.CACHE_DIR
     numba.config.CACHE_DIR = folder or usual  # read here and now, so other programs keep theirs
     try:

@@ -46,6 +46,9 @@ class BackpropagationStage:
     classic: bool
     seed: int
 
+    def length(self, state: State) -> int:
+        return self.n_updates
+
     def start(self) -> State:
         layers = recognition_layers(self.rbms)
         features = np.concatenate([top_features(layers, chunk) for chunk in self.rows.chunks()])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from qbm.support.signals import interruptible
-from qbm.support.state import ACCOUNT, State
+from qbm.support.state import State
 from qbm.training.stages import Stage
 
 Record = dict[str, Any]
@@ -72,7 +72,10 @@ class Loop:
             stage = self.stage(k, self.progress.states[:k])
             if k == len(self.progress.states):
                 self._begin(stage)
-            while self.progress.step < stage.n_updates and not self.progress.finished:
+            while (
+                self.progress.step < stage.length(self.progress.states[-1])
+                and not self.progress.finished
+            ):
                 self._save_if_due()
                 check()
                 self._update(stage, k)
@@ -80,9 +83,6 @@ class Loop:
 
     def _begin(self, stage: Stage) -> None:
         before, state = self.progress, stage.start()
-        for earlier in before.states:  # one budget covers all stages
-            if ACCOUNT in earlier and ACCOUNT in state:
-                state[ACCOUNT] = earlier[ACCOUNT].copy()
         self.progress = replace(before, states=(*before.states, state), step=0)
 
     def _save_if_due(self) -> None:
@@ -97,8 +97,9 @@ class Loop:
         state = stage.update(before.states[-1], before.step)
         cpu_seconds = before.cpu_seconds + time.process_time() - started
         after = before.with_state(state, step=before.step + 1, cpu_seconds=cpu_seconds)
-        n_reports, n_updates = self.n_reports, stage.n_updates
-        if after.step * n_reports // n_updates > before.step * n_reports // n_updates:
+        # A stage that goes on keeps the spacing of its reports.
+        n_reports, first_length, n_updates = self.n_reports, stage.length({}), stage.length(state)
+        if after.step * n_reports // first_length > before.step * n_reports // first_length:
             record: Record = {"stage": k, "update": after.step, "n_updates": n_updates}
             record |= {"cpu_seconds": cpu_seconds} | stage.diagnostics(state)
             stop = self.report(after, record)

@@ -4,7 +4,9 @@ Rates, decay and starting weights are in the usual 0/1 units, where a weight is 
 is -2 h.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -14,15 +16,20 @@ from qbm.models.machine import Machine
 from qbm.samplers import Limits
 from qbm.support.compute import kernel
 from qbm.support.state import State
+from qbm.training.convergence import Schedule
 from qbm.training.objectives import Gradient
+from qbm.training.whitening import damped_part, strong_directions
 
 _CENTRE_RATE = 0.05
+_INPUTS_PER_BIAS_STEP = 32
 
 
 class Optimiser(Protocol):
     def start(self, graph: Graph, means: Array, n_rows: int, rng: np.random.Generator) -> Machine:
         """An untrained machine for `n_rows` rows of data with these column `means`."""
         ...
+
+    def first_state(self, graph: Graph, some_rows: Callable[[], Array]) -> State: ...
 
     def step(
         self, machine: Machine, gradient: Gradient, state: State, step: int, limits: Limits | None
@@ -32,6 +39,11 @@ class Optimiser(Protocol):
 def default_learning_rate(n_weights: int) -> float:
     """Adam moves every weight by about the rate, so larger models need a smaller one."""
     return 0.04 * min(1.0, 1024 / max(n_weights, 1)) ** 0.4
+
+
+def default_weight_decay(n_rows: int) -> float:
+    """A prior of fixed width, so that plentiful data is not overruled."""
+    return min(1e-4, 0.2 / n_rows)
 
 
 def _data_centre(graph: Graph, means: Array, n_rows: int) -> Array:
@@ -53,19 +65,14 @@ def _moved(
     problem = machine.problem
     if limits:
         couplings = np.clip(couplings, -limits.coupling, limits.coupling)
-    sums = [
-        problem.graph.neighbour_sums(values, centre[None, None])[0]
-        for values in (problem.couplings, couplings[None])
-    ]
-    fields = problem.fields + bias_step + sums[0] - sums[1]
+    pull = problem.graph.neighbour_sums(problem.couplings - couplings, centre[None, None])[0]
+    fields = problem.fields + bias_step + pull
     if limits:
         fields = np.clip(fields, -limits.field, limits.field)
     return replace(machine, problem=replace(problem, fields=fields, couplings=couplings[None]))
 
 
-def within(machine: Machine, limits: Limits | None) -> Machine:
-    if limits is None:
-        return machine
+def clip_to_limits(machine: Machine, limits: Limits) -> Machine:
     return _moved(machine, machine.centre, np.zeros(1), machine.problem.couplings[0], limits)
 
 
@@ -91,51 +98,79 @@ def _adam(
     return moved, after
 
 
+@kernel
+def _slopes(values: Array, gradient: Array, shift: Array, decay: float) -> Array:
+    slopes = np.empty(len(values), np.float32)
+    for i in range(len(values)):
+        slopes[i] = gradient[i] - shift[i] + decay * values[i]
+    return slopes
+
+
 def adam(
     name: str, values: Array, gradient: Array, rate: float, step: int, state: State,
     shift: Array | None = None, decay: float = 0.0,
 ) -> tuple[Array, State]:  # fmt: skip
     """`values` after Adam's step number `step`, and the entry `name` of the next state."""
     averages = state[name] if name in state else np.zeros((2, values.size), np.float32)
-    size = rate * np.sqrt(1 - 0.999 ** (step + 1)) / (1 - 0.9 ** (step + 1))
+    size = rate * (1 - 0.999 ** (step + 1)) ** 0.5 / (1 - 0.9 ** (step + 1))
     shift = np.zeros(values.size, gradient.dtype) if shift is None else shift
     moved, averages = _adam(values.ravel(), gradient.ravel(), shift, float(decay), averages, size)
     return moved.reshape(values.shape), {name: averages}
+
+
+@lru_cache(maxsize=16)
+def _bias_factors(graph: Graph, n_visible: int) -> Array:
+    """A hidden unit's weights together move its field far more than one step of its bias would."""
+    ones = np.ones((1, 1, graph.n_spins), np.float32)
+    degrees = graph.neighbour_sums(np.ones((1, graph.n_edges), np.float32), ones)[0, 0]
+    factors = np.clip(degrees / _INPUTS_PER_BIAS_STEP, 1, _INPUTS_PER_BIAS_STEP)
+    factors[:n_visible] = 1
+    return factors
 
 
 @dataclass(frozen=True)
 class CentredAdam:
     """Adam on the centred gradient, from a model of independent units.
 
-    The rate falls in a line to zero at `n_updates`, or as 1 / sqrt(step) if no end is known.
+    With `whitened`, the data's strongest directions are damped, and hidden biases take steps in
+    proportion to their units' inputs.
     """
 
     learning_rate: float
     weight_decay: float
-    n_updates: int | None
-    weight_scale: float = 0.05
+    schedule: Schedule
+    weight_scale: float
+    whitened: bool
 
     def start(self, graph: Graph, means: Array, n_rows: int, rng: np.random.Generator) -> Machine:
         centre = _data_centre(graph, means, n_rows)
         couplings = rng.normal(0, self.weight_scale / 4, graph.n_edges)
         return Machine.centred(graph, len(means), -np.arctanh(centre), couplings, centre)
 
+    def first_state(self, graph: Graph, some_rows: Callable[[], Array]) -> State:
+        return strong_directions(some_rows(), graph.n_spins) if self.whitened else {}
+
     def step(
         self, machine: Machine, gradient: Gradient, state: State, step: int, limits: Limits | None
     ) -> tuple[Machine, State]:
-        share = 1 - step / self.n_updates if self.n_updates else (1 + step / 100) ** -0.5
-        rate, problem = self.learning_rate * share, machine.problem
-        machine = _recentred(machine, gradient)
+        rate, problem = self.learning_rate * self.schedule.rate(step), machine.problem
+        machine, graph = _recentred(machine, gradient), problem.graph
+        slopes, shift = gradient.couplings, _about(machine.centre, gradient, graph)
+        decay = 16 * self.weight_decay
+        if self.whitened and "directions" in state:
+            slopes, decay = _slopes(problem.couplings[0], slopes, shift, decay), 0.0
+            shift = damped_part(graph, slopes, state["directions"], state["damping"])
         couplings, new_state = adam(
-            "couplings", problem.couplings[0], gradient.couplings, rate / 4, step, state,
-            _about(machine.centre, gradient, problem.graph), 16 * self.weight_decay,
-        )  # fmt: skip
+            "couplings", problem.couplings[0], slopes, rate / 4, step, state, shift, decay
+        )
         others = np.append(gradient.fields, gradient.gamma)
         change, more_state = adam("others", np.zeros(len(others)), others, rate / 2, step, state)
+        if self.whitened:
+            change[:-1] *= _bias_factors(graph, machine.n_visible)
         machine = _moved(machine, machine.centre, change[:-1], couplings, limits)
         if gradient.gamma:  # its sign is a gauge
             machine = machine.with_gamma(abs(problem.gamma + change[-1]))
-        return machine, new_state | more_state
+        return machine, state | new_state | more_state
 
 
 @dataclass(frozen=True)
@@ -156,6 +191,9 @@ class Momentum:
         )
         machine = Machine.centred(graph, len(means), 0 * off, couplings, off)
         return replace(machine, centre=_data_centre(graph, means, n_rows))
+
+    def first_state(self, graph: Graph, some_rows: Callable[[], Array]) -> State:
+        return {}
 
     def step(
         self, machine: Machine, gradient: Gradient, state: State, step: int, limits: Limits | None

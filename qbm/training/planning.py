@@ -22,14 +22,15 @@ def plan_stages(
         built = stage(k, states)
         states = (*states, built.start())
         plans = built.plans(states[-1], batch_size) if isinstance(built, BoltzmannStage) else {}
+        n_updates = built.length(states[-1])
         for phase, plan in plans.items():
             row: dict[str, Any] = {
                 "stage": k,
                 "phase": phase,
-                "updates": built.n_updates,
+                "updates": n_updates,
             } | plan._asdict()
-            seconds = row.pop("seconds") * built.n_updates + plan.calibration_seconds
-            rows.append(row | {"calls": plan.calls * built.n_updates, "qpu_seconds": seconds})
+            seconds = row.pop("seconds") * n_updates + plan.calibration_seconds
+            rows.append(row | {"calls": plan.calls * n_updates, "qpu_seconds": seconds})
     return pd.DataFrame(rows)
 
 

@@ -2,27 +2,36 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
-from qbm.ising import Array
+from qbm.data.rows import Batches
+from qbm.evaluation.moments import model_moments
+from qbm.ising import Array, Estimate, Problem
+from qbm.ising.ensemble import draw_spins
 from qbm.ising.graph import sampling_precision
 from qbm.models.machine import Machine
-from qbm.samplers.base import Plan
+from qbm.samplers.abilities import Limits, Plan
+from qbm.samplers.base import Sampler, shown
+from qbm.samplers.mean_field import mean_field
 from qbm.support.errors import DivergenceError
 from qbm.support.randomness import stream
-from qbm.support.state import ACCOUNT, State, nest, unnest
-from qbm.training.objectives import Objective, tightest_limits
-from qbm.training.optimisers import Optimiser, within
+from qbm.support.state import State, nest, unnest
+from qbm.training.convergence import Schedule, followed, gap_and_noise
+from qbm.training.objectives import Objective, source_of, tightest_limits
+from qbm.training.optimisers import Optimiser, clip_to_limits
 
 # A 0/1 weight of this size changes a probability by e^400, which no data can ask for.
 _LARGEST_WEIGHT = 400.0
+_THEN = "; then "
 
 
 class Stage(Protocol):
-    @property
-    def n_updates(self) -> int: ...
+    def length(self, state: State) -> int:
+        """The number of updates, as far as it is known in this state."""
+        ...
 
     def start(self) -> State: ...
 
@@ -30,58 +39,72 @@ class Stage(Protocol):
         """The next state, as a function of this one and the step alone."""
         ...
 
-    def diagnostics(self, state: State) -> dict[str, float]: ...
+    def diagnostics(self, state: State) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)
 class BoltzmannStage:
     """model -> clamp -> sampler -> moments -> gradient -> model.
 
-    `batch(step)` gives that update's rows in [0, 1]. `name` keys the random streams.
+    `take(indices)` gives those rows of the data in [0, 1]. `name` keys the random streams.
     """
 
     initial: Machine
     objective: Objective
     optimiser: Optimiser
-    batch: Callable[[int], Array]
-    n_updates: int
+    take: Callable[[Array], Array]
+    batches: Batches
+    schedule: Schedule
     seed: int
     name: str
 
+    def length(self, state: State) -> int:
+        return int(state.get("convergence/length", self.schedule.length))
+
     def start(self) -> State:
         """Refuses what a sampler cannot do, and spends no QPU time."""
-        rng, samplers = stream(self.seed, f"{self.name} prepare"), State()
+        rng, state = stream(self.seed, f"{self.name} prepare"), self.initial.to_state()
         for name, (sampler, problem) in self.objective.samplers().items():
-            samplers |= nest(name, sampler.prepare(problem, rng))
-        return self.initial.to_state() | nest("samplers", samplers)
+            state |= nest(f"samplers/{name}", sampler.prepare(problem, rng))
+        optimiser = self.optimiser.first_state(self.initial.graph, lambda: self._some_rows(1024))
+        return (
+            state | nest("optimiser", optimiser) | {"source": np.array(source_of(self.objective))}
+        )
+
+    def _some_rows(self, n_rows: int) -> Array:
+        """At most that many, and at most a few million cells."""
+        order = stream(self.seed, "some rows").permutation(self.batches.n_rows)
+        return self.take(order[: min(n_rows, -(-(2**22) // self.initial.n_visible))])
 
     def plans(self, state: State, batch_size: int) -> dict[str, Plan]:
         """What one update asks of a device, for the model phase and the data phase."""
-        plans = {
-            name: sampler.plan(
-                unnest(f"samplers/{name}", state), batch_size if name == "data" else 1
+        return {
+            name: cost.plan(
+                unnest(f"samplers/{name}", state),
+                sampler.n_reads,
+                batch_size if name == "data" else 1,
             )
             for name, (sampler, _) in self.objective.samplers().items()
+            if (cost := sampler.abilities.cost)
         }
-        return {name: plan for name, plan in plans.items() if plan}
 
     def restart(self, state: State) -> State:
-        """A start that keeps the optimiser's memory and the time already paid for."""
-        kept = {key: state[key] for key in state if key.startswith("optimiser/") or key == ACCOUNT}
-        return self.start() | kept
+        """A start that keeps the optimiser's memory, and the record of what ran before."""
+        fresh = self.start() | nest("optimiser", unnest("optimiser", state))
+        sources = dict.fromkeys([*str(state.get("source", "")).split(_THEN), str(fresh["source"])])
+        return fresh | {"source": np.array(_THEN.join(filter(None, sources)))}
 
     def update(self, state: State, step: int) -> State:
-        machine, rng = (
-            Machine.from_state(state, self.initial.graph),
-            stream(self.seed, self.name, step),
-        )
-        visible = 2 * self.batch(step).astype(sampling_precision(machine.graph)) - 1
+        machine = Machine.from_state(state, self.initial.graph)
+        rng, rows = stream(self.seed, self.name, step), self.take(self.batches.indices(step))
+        visible = 2 * rows.astype(sampling_precision(machine.graph)) - 1
         samplers = unnest("samplers", state)
-        for name, (sampler, problem) in self.objective.samplers().items():
+        for name, (sampler, problem) in self._devices.items():
             samplers |= nest(name, sampler.calibrate(problem, unnest(name, samplers), rng))
-        machine = within(machine, tightest_limits(self.objective, samplers))
+        if limits := self._limits(samplers):
+            machine = clip_to_limits(machine, limits)
         gradient, samplers = self.objective.gradient(machine, visible, samplers, rng)
-        limits = tightest_limits(self.objective, samplers)
+        limits = self._limits(samplers)
         machine, optimiser = self.optimiser.step(
             machine, gradient, unnest("optimiser", state), step, limits
         )
@@ -89,15 +112,58 @@ class BoltzmannStage:
         couplings = machine.problem.couplings
         if 4 * max(couplings.max(initial=0), -couplings.min(initial=0)) > _LARGEST_WEIGHT:
             raise _diverged(f"a weight passed {_LARGEST_WEIGHT:g}", step)
-        return machine.to_state() | nest("samplers", samplers) | nest("optimiser", optimiser)
+        watch = followed(unnest("convergence", state), gradient)
+        watch = self.schedule.judged(watch, step, machine, self.batches.n_rows)
+        after = machine.to_state() | nest("samplers", samplers) | nest("optimiser", optimiser)
+        return state | after | nest("convergence", watch)
 
-    def diagnostics(self, state: State) -> dict[str, float]:
-        samplers, found = unnest("samplers", state), dict[str, float]()
-        for name, (sampler, _) in reversed(self.objective.samplers().items()):
-            found |= sampler.diagnostics(unnest(name, samplers))
-        if limits := tightest_limits(self.objective, samplers):
+    @cached_property
+    def _devices(self) -> dict[str, tuple[Sampler, Problem]]:
+        """The samplers that are calibrated during the run, and may limit the weights."""
+        used = self.objective.samplers().items()
+        return {name: pair for name, pair in used if pair[0].abilities.is_device}
+
+    def _limits(self, samplers: State) -> Limits | None:
+        return tightest_limits(self.objective, samplers) if self._devices else None
+
+    def diagnostics(self, state: State) -> dict[str, Any]:
+        samplers, found = unnest("samplers", state), dict[str, Any]()
+        for name in reversed(self.objective.samplers()):
+            found |= shown(unnest(name, samplers))
+        if limits := self._limits(samplers):
             found["at_limit"] = float(np.mean(np.abs(state["couplings"]) >= 0.98 * limits.coupling))
-        return found
+        machine = Machine.from_state(state, self.initial.graph)
+        gap, noise = gap_and_noise(unnest("convergence", state), machine, self.batches.n_rows)
+        return {
+            "statistics": str(state["source"]),
+            "moment_gap": gap,
+            "moment_noise": noise,
+        } | found
+
+    def miss(self, state: State) -> Estimate | None:
+        """The largest gap from the data in the chance that a unit or a coupled pair is on."""
+        machine, rng = Machine.from_state(state, self.initial.graph), stream(self.seed, "miss")
+        visible = (2 * self._some_rows(2048) - 1).astype(sampling_precision(machine.graph))
+        means, pairs = np.zeros(machine.graph.n_spins), np.zeros(machine.graph.n_edges)
+        for part in np.array_split(visible, -(-len(visible) // 256)):
+            if (goal := self.objective.goal(machine, part, rng)) is None:
+                return None
+            share = len(part) / len(visible)
+            means, pairs = means + share * goal.means[0], pairs + share * goal.pairs[0]
+
+        def near_data() -> Array:
+            clamp, rows = machine.visible_clamp(), visible[:512]
+            hidden = mean_field(clamp.apply(machine.problem, rows[None])).means
+            return draw_spins(clamp.fill(rows, hidden), rng)
+
+        model, stderr = model_moments(machine, unnest("samplers/model", state), near_data, rng)
+        means, pairs = means - model.means[0], pairs - model.pairs[0]
+        ends = np.array([[means, np.ones(len(means))]])
+        both_on = (pairs + machine.graph.pair_sums(ends, ends[:, ::-1].copy())[0]) / 4
+        largest = max(np.abs(means).max() / 2, np.abs(both_on).max(initial=0))
+        of_rows = 0.25 * (1 / len(visible) - 1 / self.batches.n_rows)
+        method = "population" if stderr else "exact"
+        return Estimate(float(largest), float(np.sqrt(stderr**2 + of_rows)), method)
 
 
 def check_finite(arrays: Iterable[Array], step: int) -> None:

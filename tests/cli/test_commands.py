@@ -149,6 +149,27 @@ def test_compare(cli, tmp_path):
     assert (tmp_path / "runs/compare-digits/compare.png").exists()
 
 
+def test_compare_shows_annealers_both_ways_and_a_control(cli):
+    options = "--hidden", 2, "--updates", 9, "--seeds", 1, "--jobs", 1, "--json"
+    summary = json.loads(cli("compare", "bars-and-stripes", *options).stdout)["summary"]
+    assert [row["statistics"] for row in summary[:5]] == [
+        "a population swept by neal",
+        "fresh anneals by neal",
+        "a population swept by sa",
+        "fresh anneals by sa",
+        "a population swept by qbm's kernels, with no annealer",
+    ]
+    assert [row["anneals_accepted"] is None for row in summary[:5]] == [0, 1, 0, 1, 1]
+
+
+def test_a_sampler_in_the_working_folder_trains_and_is_named(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry not in ("", ".")])
+    code = "import qbm\nclass Mine(qbm.samplers.Gibbs):\n    name = 'mine'\n"
+    (tmp_path / "my_sampler.py").write_text(code)
+    printed = cli("train", "bars-and-stripes", "--sampler", "my_sampler:Mine", "--updates", 5)
+    assert "Statistics: mine." in printed.stdout
+
+
 def test_compare_classifiers(cli, survey):
     options = [
         "--label",
@@ -164,7 +185,7 @@ def test_compare_classifiers(cli, survey):
         "--json",
     ]
     summary = json.loads(cli("compare", "survey.csv", "--classify", *options).stdout)["summary"]
-    assert len(summary) == 5 and all(row["accuracy"] > 0.95 for row in summary)
+    assert len(summary) == 9 and all(row["accuracy"] > 0.95 for row in summary)
 
 
 def test_audit(cli, tmp_path):

@@ -19,6 +19,23 @@ from tests import reference
 from tests.reference import GRAPHS, SecretTemperature, random_problem, worst_deviation
 
 
+class Repeating(SecretTemperature):
+    def sample(self, bqm, num_reads=1, seed=None):
+        return dimod.concatenate([super().sample(bqm, 1, seed)] * num_reads)
+
+
+class OneRead(SecretTemperature):
+    def sample(self, bqm, num_reads=1, seed=None):
+        return super().sample(bqm, 1, seed)
+
+
+class OneAtATime(SecretTemperature):
+    parameters = {"seed": []}  # noqa: RUF012
+
+    def sample(self, bqm, seed=None):
+        return super().sample(bqm, 1, seed)
+
+
 @pytest.mark.parametrize("beta", [0.05, 0.5, 3, 40])
 def test_a_secret_temperature_is_found_and_undone(beta, rng):
     problem = random_problem(GRAPHS["rbm"], batch=2)
@@ -64,7 +81,10 @@ def test_bare_samplers_are_set_to_draw_boltzmann_samples(sampler, rng):
     [
         (ocean.SteepestDescentSampler(), "only local minima"),
         (ocean.RandomSampler(), "do not get warmer or colder"),
-        (DimodSampler(sampler=neal.Neal(), parameters={"num_sweeps": 50}), "no temperature"),
+        (DimodSampler(sampler=neal.Neal(), set_schedule=False), "no temperature"),
+        (DimodSampler(sampler=ocean.SteepestDescentSampler(), beta=1.0), "only local minima"),
+        ("openjij:SQASampler:beta=2", "lowest of its Trotter slices"),
+        (DimodSampler(sampler=Repeating(), beta=1.0), "all the same"),
         (ocean.RotorModelAnnealingSampler(), "rotors"),
     ],
 )
@@ -131,3 +151,40 @@ def test_exported_samplers_refuse_bad_input():
         as_dimod("sa").sample(bqm, gamma=1.0)
     with pytest.raises(InputError, match="NaN"):
         as_dimod("sa").sample(dimod.BQM({"a": np.nan}, {}, 0, "SPIN"))
+
+
+def test_too_few_reads_are_an_error_unless_none_could_be_asked_for(rng):
+    problem = random_problem(LayeredGraph((40, 2)))
+    with pytest.raises(SamplerError, match="OneRead returned 1 of the"):
+        DimodSampler(sampler=OneRead(), beta=1.0).draw(problem, rng)
+    assert resolve(OneAtATime()).draw(problem, rng).counts.sum() == 64
+
+
+def test_a_number_of_sweeps_alone_keeps_our_schedule(rng):
+    tracker = dimod.TrackingComposite(neal.Neal())
+    DimodSampler(sampler=tracker, parameters={"num_sweeps": 100}).draw(
+        random_problem(GRAPHS["rbm"]), rng
+    )
+    assert len(tracker.input["beta_schedule"]) == 100 and tracker.input["beta_schedule"][-1] == 1
+    assert resolve("neal:SimulatedAnnealingSampler:num_sweeps=100").abilities.sweep
+
+
+@pytest.mark.parametrize(
+    ("sampler", "used"),
+    [
+        *((name, True) for name in ("neal", "sa", "sqa", "gibbs", "cd", "neal:Neal")),
+        *((name, False) for name in ("exact", "openjij:SASampler", "virtual-qpu:size=2")),
+    ],
+)
+def test_starting_states_are_used_or_refused(sampler, used):
+    ferromagnet, exported = dimod.generators.ran_r(1, 12), as_dimod(sampler)
+    ferromagnet.quadratic.update(dict.fromkeys(ferromagnet.quadratic, -3))
+    all_up = np.ones((50, 12)), range(12)
+    assert ("initial_states" in exported.parameters) == used
+    if used:
+        assert (
+            exported.sample(ferromagnet, initial_states=all_up, seed=0).record.sample.mean() > 0.5
+        )
+    else:
+        with pytest.raises(InputError, match="cannot start from given states"):
+            exported.sample(ferromagnet, initial_states=all_up)

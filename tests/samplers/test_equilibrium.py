@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from qbm.ising import LayeredGraph, Problem
+from qbm.ising import LayeredGraph, Problem, SparseGraph
 from qbm.samplers import Annealer, ContrastiveDivergence, Gibbs, resolve
 from qbm.support.errors import InputError
 from tests.reference import GRAPHS, moments, random_problem, worst_deviation
@@ -26,7 +26,7 @@ def test_reads_match_enumeration_and_not_another_temperature(name, graph, rng):
 @pytest.mark.parametrize("name", ["sa", "sa:smooth=false", "gibbs", "pt"])
 def test_smoothed_moments_are_unbiased(name, rng):
     problem = random_problem(GRAPHS["deep"], beta=1.3)
-    means, pairs = resolve(name).with_reads(8000).sample(problem, {}, rng)[0].moments(np.ones(1))
+    means, pairs = resolve(name).with_reads(8000).read(problem, {}, rng)[0].moments(np.ones(1))
     measured = np.concatenate([means[0], pairs[0]])
     assert np.abs(measured - moments(problem)).max() < 4 / np.sqrt(8000)
     assert np.abs(measured - moments(replace(problem, beta=1.0))).max() > 4 / np.sqrt(8000)
@@ -102,3 +102,28 @@ def test_huge_weights_give_only_local_minima(rng):
 def test_classical_samplers_refuse_a_transverse_field(name, rng):
     with pytest.raises(InputError, match="classical"):
         resolve(name).draw(random_problem(GRAPHS["rbm"], gamma=0.5), rng)
+
+
+@pytest.mark.parametrize("name", ["neal", "sa", "sqa", "gibbs", "pt:burn_in=16"])
+def test_starts_are_spins_of_any_type(name, rng):
+    sampler, problem = resolve(name).with_reads(4), random_problem(GRAPHS["rbm"])
+    reads = [
+        sampler.read(problem, {}, np.random.default_rng(0), np.ones((1, 4, 7), kind))[0].spins
+        for kind in (np.int8, float)
+    ]
+    assert np.array_equal(*reads)
+    for starts in (np.zeros((1, 4, 7)), np.ones((1, 3, 7))):
+        with pytest.raises(InputError, match="spins of -1 or 1, in the shape"):
+            sampler.read(problem, {}, rng, starts)
+
+
+def test_a_problem_that_does_not_fit_its_graph_is_refused(rng):
+    graph = LayeredGraph((8, 8))
+    with pytest.raises(InputError, match="do not fit a graph of 16 spins and 64 edges"):
+        Problem.single(graph, np.zeros(16), np.zeros(10))
+    with pytest.raises(InputError, match="NaN"):
+        Problem.single(graph, np.full(16, np.nan), np.zeros(64))
+    with pytest.raises(InputError, match="NaN"):
+        Annealer().draw(replace(random_problem(graph), couplings=np.full((1, 64), np.nan)), rng)
+    with pytest.raises(InputError, match="outside 0 to 2"):
+        SparseGraph(3, [(0, 3)])

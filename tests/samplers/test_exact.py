@@ -3,7 +3,7 @@ import pytest
 
 from qbm.ising import LayeredGraph, Problem, SparseGraph
 from qbm.samplers import Exact
-from qbm.samplers.exact import exact_log_z
+from qbm.samplers.exact import exact_log_z, solve
 from qbm.samplers.mean_field import mean_field_log_z
 from qbm.support.errors import InputError
 from tests import reference
@@ -19,7 +19,7 @@ MORE = GRAPHS | {"large": LayeredGraph((7, 7)), "uncoupled": SparseGraph(3, [])}
 def test_moments_and_log_z(graph, gamma, rng):
     problem = random_problem(MORE[graph], batch=4, groups=2, beta=1.4, gamma=gamma)
     weights, n = rng.normal(size=4), problem.n_spins
-    means, pairs = Exact().sample(problem, {}, rng)[0].moments(weights)
+    means, pairs = solve(problem).moments(weights)
     exact = np.array([reference.moments(problem, row) for row in range(4)])
     np.testing.assert_allclose(means, exact[:, :n], atol=1e-11)
     summed = (weights[:, None] * exact[:, n:]).reshape(2, 2, problem.graph.n_edges).sum(axis=1)

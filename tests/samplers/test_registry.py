@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qbm.samplers import Annealer, DimodSampler, Neal, QuantumAnnealer, from_command_line, resolve
+from qbm.samplers.stored import Absent, restore
 from qbm.support.errors import InputError
 from qbm.support.settings import parse_settings, split_samplers
 
@@ -21,6 +22,8 @@ def test_defaults():
         ("sa:n_reads=many", "n_reads must be a whole number"),
         ("sa:n_reads", "name=value"),
         ("sa:n_reads=1,n_reads=2", "twice"),
+        ("gibbs:population=true", "no annealer"),
+        ("sa:population=2", "true or false"),
         ("nowhere:Sampler", "Cannot import"),
         ("os:getcwd", "not a dimod sampler"),
         ("neal:Neal:num_sweep=5", "Did you mean 'num_sweeps'"),
@@ -31,12 +34,14 @@ def test_bad_options_name_the_cause(text, message):
         from_command_line(text)
 
 
-def test_import_paths_work_on_the_command_line_only():
+def test_import_paths_work_everywhere_but_in_files():
     sampler = from_command_line("openjij:SASampler:n_reads=7,sparse=true")
     assert isinstance(sampler, DimodSampler)
     assert (sampler.n_reads, sampler.parameters) == (7, {"sparse": True})
-    with pytest.raises(InputError):
-        resolve("openjij:SASampler")
+    assert isinstance(resolve("openjij:SASampler"), DimodSampler)
+    assert restore("openjij:SASampler") == Absent(was="openjij:SASampler")
+    with pytest.raises(InputError, match="Unknown sampler"):
+        resolve("population:annealer=openjij:SASampler")
 
 
 def test_a_list_of_samplers_keeps_each_ones_settings():

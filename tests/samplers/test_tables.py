@@ -7,8 +7,8 @@ import pytest
 
 from qbm.evaluation.ais import forward_ais
 from qbm.ising import LayeredGraph
-from qbm.samplers import Annealer, Exact, Gibbs
-from qbm.samplers.exact import exact_log_z
+from qbm.samplers import Annealer, Gibbs
+from qbm.samplers.exact import exact_log_z, solve
 from qbm.samplers.kernels import tables
 from tests.reference import random_problem, statistics
 
@@ -21,7 +21,7 @@ def test_moments_match_enumeration_and_not_another_temperature(sizes, rng):
 
     def worst(target, row):
         one = target.rows(np.array([row]))
-        means, pairs = Exact().sample(one, {}, rng)[0].moments(np.ones(1))
+        means, pairs = solve(one).moments(np.ones(1))
         exact = np.concatenate([means[0], pairs[0]])
         return np.max(
             abs(statistics(one, spins[row]).mean(axis=0) - exact) / np.sqrt((1 - exact**2) / 6001)

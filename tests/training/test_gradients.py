@@ -11,7 +11,8 @@ from qbm.ising import LayeredGraph, Problem, SparseGraph
 from qbm.models.clamping import Clamp
 from qbm.models.machine import Machine
 from qbm.models.network import forward, random_layers, sigmoid
-from qbm.samplers import Exact, resolve
+from qbm.samplers import Exact, configure, resolve
+from qbm.samplers.exact import solve
 from qbm.training.backpropagation import BackpropagationStage
 from qbm.training.objectives import Discriminative, Generative, Labels, QuantumLikelihood
 from tests import reference
@@ -136,7 +137,9 @@ def test_backpropagation(classic, rng):
 def test_both_sampled_phases_match_the_exact_gradient(sampler, rng):
     machine = machine_on(MODELS["dbm"], gamma=0.7 * (sampler == "sqa"))
     exact, _ = Generative(machine, Exact()).gradient(machine, ROWS, {}, rng)
-    objective = Generative(machine, resolve(sampler).with_reads(500), "sampler")
+    objective = Generative(
+        machine, configure(resolve(sampler), n_reads=500, population=False), "sampler"
+    )
     state, found = {}, []
     for name, (chosen, problem) in objective.samplers().items():
         state |= {f"{name}/{key}": value for key, value in chosen.prepare(problem, rng).items()}
@@ -153,5 +156,5 @@ def test_both_sampled_phases_match_the_exact_gradient(sampler, rng):
 def test_links_between_hidden_units_count(rng):
     problem = Problem.single(LayeredGraph((1, 1, 1)), np.zeros(3), [1.0, 0.5])
     clamped = Clamp(problem.graph, np.array([0])).apply(problem, np.ones((1, 1, 1)))
-    means = Exact().sample(clamped, {}, rng)[0].moments(np.ones(1)).means
+    means = solve(clamped).moments(np.ones(1)).means
     assert means[0] == pytest.approx([-0.762, 0.352], abs=1e-3)

@@ -11,23 +11,22 @@ import numpy as np
 from qbm.ising import Array, Problem
 from qbm.samplers.dimod_sampler import innermost
 from qbm.samplers.hardware.chip import ocean
+from qbm.samplers.hardware.device import Device
 from qbm.samplers.hardware.lattice import segments
-from qbm.samplers.hardware.sampler import HardwareSampler
 from qbm.samplers.hardware.submission import without_token
 from qbm.samplers.hardware.virtual import VirtualQPU
 from qbm.support.errors import InputError, SamplerError
 
 
 @dataclass(frozen=True, kw_only=True)
-class DWave(HardwareSampler):
+class DWave(Device):
     """A D-Wave QPU. The token, and by default the solver, come from Ocean's own configuration."""
 
     name = "dwave"
     solver: str | None = None
     profile: str | None = None
 
-    @property
-    def paid(self) -> bool:
+    def is_paid(self) -> bool:
         return True
 
     def device(self) -> dimod.Sampler:
@@ -58,7 +57,7 @@ def connect(solver: str | None, profile: str | None) -> dimod.Sampler:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Virtual(HardwareSampler):
+class Virtual(Device):
     """`VirtualQPU`, whose `beta` and `seed` are `device_beta` and `device_seed` here."""
 
     name = "virtual-qpu"
@@ -70,6 +69,9 @@ class Virtual(HardwareSampler):
     noise: float = 0.01
     bias: float = 0.01
     device_seed: int = 0
+
+    def __str__(self) -> str:
+        return "virtual-qpu (simulated)"
 
     def device(self) -> dimod.Sampler:
         return _virtual(
@@ -88,14 +90,17 @@ _virtual = lru_cache(maxsize=4, typed=True)(VirtualQPU)
 
 
 @dataclass(frozen=True, kw_only=True)
-class StructuredSampler(HardwareSampler):
+class StructuredSampler(Device):
     """Any structured dimod `sampler`. It counts as paid if it has a cloud client."""
 
     name = "structured"
     sampler: dimod.Sampler
 
-    @property
-    def paid(self) -> bool:
+    def __str__(self) -> str:
+        inner = innermost(self.sampler)
+        return type(inner).__name__ + " (simulated)" * (not self.is_paid())
+
+    def is_paid(self) -> bool:
         return hasattr(innermost(self.sampler), "client")
 
     def device(self) -> dimod.Sampler:
@@ -128,7 +133,7 @@ def structured_part(sampler: dimod.Sampler) -> dimod.Sampler | None:
     return layers[embedders[-1] + 1]
 
 
-def chip_layout(sampler: HardwareSampler, problem: Problem, seed: int = 0) -> tuple[Array, Array]:
+def chip_layout(sampler: Device, problem: Problem, seed: int = 0) -> tuple[Array, Array]:
     """For `qbm.plots.embedding`: every qubit as a segment (2, 2), and its unit."""
     chip, state = sampler.chip, sampler.prepare(problem, np.random.default_rng(seed))
     labels, lines = segments(chip)

@@ -13,6 +13,9 @@ import numpy as np
 
 from qbm.ising import Array
 from qbm.ising.bqm import read_spins
+from qbm.samplers.account import Account
+from qbm.samplers.base import check_reads
+from qbm.samplers.dimod_sampler import innermost
 from qbm.support.errors import BudgetError, SamplerError
 from qbm.support.files import replacing
 
@@ -55,48 +58,53 @@ def _within(seconds: float, call: Any) -> Any:
 
 @dataclass(frozen=True)
 class Submission:
-    """`account` holds the QPU seconds spent and the calls made, and is changed in place."""
+    """Wraps the calls to any dimod sampler, and charges each to `account`."""
 
-    sampler: dimod.Sampler
-    account: Array
+    account: Account
     budget: float | None
+    paid: bool
     n_retries: int
-    timeout: float | None
-    token: str | None
+    timeout: float
     answers: str | None
 
     def send(
-        self, bqm: dimod.BQM, parameters: dict[str, Any], seconds: float
-    ) -> tuple[Array, Array]:
+        self, sampler: dimod.Sampler, bqm: dimod.BQM, parameters: dict[str, Any], n_reads: int,
+        seconds: float,
+    ) -> tuple[Array, Array]:  # fmt: skip
         """Spins in the order of the model's variables, and their counts, for an estimated time."""
+        account = self.account
 
         def call() -> dimod.SampleSet:
-            answer = self.sampler.sample(bqm, **parameters)
+            answer = sampler.sample(bqm, **parameters)
             answer.resolve()  # a solver's errors surface only here
             return answer
 
         for attempt in range(self.n_retries + 1):
-            if self.budget is not None and self.account[0] + seconds > self.budget:
+            if self.budget is not None and account.qpu_seconds + seconds > self.budget:
                 raise BudgetError(
-                    f"The QPU budget of {self.budget:g} s is used up: {self.account[0]:.3f} s are"
-                    f" spent, and the next call needs {seconds:.3f} s. Resume with a larger budget."
+                    f"The QPU budget of {self.budget:g} s is used up: {account.qpu_seconds:.3f} s"
+                    f" are spent, and the next call needs {seconds:.3f} s. Resume with a larger"
+                    " budget."
                 )
-            self.account[:] += seconds, 1  # a call that fails may have been charged all the same
+            account.qpu_seconds += seconds  # a call that fails may have been charged all the same
+            account.qpu_calls += 1
             try:
-                answer = call() if self.timeout is None else _within(self.timeout, call)
+                answer = _within(self.timeout, call) if self.paid else call()
                 break
             except Exception as error:
                 kinds = {kind.__name__ for kind in type(error).__mro__}
                 if attempt == self.n_retries or kinds & _FINAL or not kinds & _PASSING:
-                    cause = without_token(error, self.token)
+                    config = getattr(getattr(innermost(sampler), "client", None), "config", None)
+                    cause = without_token(error, getattr(config, "token", None))
                     raise SamplerError(
                         f"The solver failed on attempt {attempt + 1} ({cause})."
                     ) from None
                 time.sleep(FIRST_PAUSE_SECONDS * 4**attempt)
         reported = answer.info.get("timing", {}).get("qpu_access_time")
         if reported is not None or self.budget is None:
-            self.account[0] += (reported or 0) / 1e6 - seconds
+            account.qpu_seconds += (reported or 0) / 1e6 - seconds
         spins, counts = read_spins(answer, list(bqm.variables))
+        check_reads(type(sampler).__name__, counts, n_reads)
         return spins, counts
 
     def keep(self, bqm: dimod.BQM, **arrays: Any) -> None:
@@ -107,7 +115,7 @@ class Submission:
         folder = Path(self.answers)
         folder.mkdir(parents=True, exist_ok=True)
         # After a kill the count of calls may repeat, and nothing paid for is overwritten.
-        with replacing(folder / f"{int(self.account[1]):06d}-{secrets.token_hex(3)}.npz") as file:
+        with replacing(folder / f"{self.account.qpu_calls:06d}-{secrets.token_hex(3)}.npz") as file:
             np.savez_compressed(
                 file, qubits=np.array(list(bqm.variables)), fields=fields,
                 couplers=np.column_stack([heads, tails]), couplings=couplings, **arrays,

@@ -9,7 +9,7 @@ import numpy as np
 from qbm.ising import Array, Problem
 from qbm.samplers.kernels import tables
 from qbm.samplers.kernels.chains import gather, run_chunks, scatter
-from qbm.samplers.kernels.lanes import Lanes, aligned, fma, load, splat, store
+from qbm.samplers.kernels.lanes import LANES, Lanes, aligned, fma, load, splat, store
 from qbm.samplers.kernels.numerics import LOG2_E, Generator, heat_bath, load_generator
 from qbm.samplers.kernels.tiles import TILE, Tiles, tile, tile_fields
 from qbm.support.compute import inlined, kernel
@@ -69,7 +69,9 @@ def _anneal_by_tiles(
     work, has_initial = np.zeros((len(spins), 1), np.float32), bool(spins[:1].any())
 
     def run(chunks: Array, seeds: Array) -> None:
-        scratch = aligned(3, problem.n_spins), aligned(TILE), aligned(4, dtype=np.uint32)
+        rows = aligned(TILE + 4 + 3 * problem.n_spins)
+        planes = rows[TILE + 4 :].reshape(3, problem.n_spins, LANES)
+        scratch = planes, rows[:TILE], rows[TILE : TILE + 4].view(np.uint32)
         _anneal(
             chunks, seeds, tiles, couplings, fields, bases, float(problem.beta), levels,
             has_initial, spins, work, *scratch,

@@ -5,6 +5,7 @@ share their couplings.
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -21,6 +22,13 @@ def sweep_work(problem: Problem) -> int:
     return 25 * problem.n_spins + 2 * problem.graph.n_edges
 
 
+@lru_cache(maxsize=16)
+def _chunks(n_groups: int, per_group: int) -> Array:
+    groups, firsts = np.mgrid[:n_groups, :per_group:LANES].reshape(2, -1)
+    counts = np.minimum(LANES, per_group - firsts)
+    return np.column_stack([groups, groups * per_group + firsts, counts])
+
+
 def run_chunks(
     run: Callable[[Array, Array], None],
     problem: Problem,
@@ -35,15 +43,13 @@ def run_chunks(
     (n_chains, 4) gives every chain its own stream, so the split cannot change the result.
     """
     n_chains = problem.batch * n_reads
-    per_group = n_chains // problem.n_groups
-    groups, firsts = np.mgrid[: problem.n_groups, :per_group:LANES].reshape(2, -1)
-    counts = np.minimum(LANES, per_group - firsts)
-    chunks = np.column_stack([groups, groups * per_group + firsts, counts])
+    chunks = _chunks(problem.n_groups, n_chains // problem.n_groups)
     seeds = rng.bit_generator.random_raw((n_chains, 2)).view(np.uint32)
     work = len(chunks) * LANES * n_sweeps * sweep_work(problem)
     available = thread_count(n_threads)
     n_shares = int(max(1, min(available, len(chunks), work // _WORK_PER_THREAD)))
-    map_threads(lambda share: run(share, seeds), np.array_split(chunks, n_shares), available)
+    shares = np.array_split(chunks, n_shares) if n_shares > 1 else [chunks]
+    map_threads(lambda share: run(share, seeds), shares, available)
 
 
 @inlined

@@ -15,7 +15,7 @@ import numpy as np
 
 from qbm.ising import Array
 from qbm.samplers.kernels.lanes import LANES, Lanes, fma, lane_sum, load, splat, store, where_less
-from qbm.samplers.kernels.numerics import exp_negative
+from qbm.samplers.kernels.numerics import exp_negative, magnitude
 from qbm.support.compute import inlined, kernel
 
 LANE_BITS = LANES.bit_length() - 1
@@ -53,11 +53,6 @@ def _enumerated_spin(block: int, a: int) -> Lanes:
     return load(_LANE_SPINS, a) if a < LANE_BITS else splat(_high_spin(block, a))
 
 
-@inlined
-def _magnitude(x: Lanes) -> Lanes:
-    return where_less(x, 0.0, x * -1.0, x)
-
-
 @kernel
 def weigh_states(fields: Array, couplings: Array, probabilities: Array) -> Array:
     """ln Z (batch,). Fills `probabilities` (batch, 2^m); a single row serves as scratch."""
@@ -79,7 +74,7 @@ def weigh_states(fields: Array, couplings: Array, probabilities: Array) -> Array
                 field = (load(low, a) + (high[a] + fields[row, a])) * -0.5
                 exponent = fma(_enumerated_spin(block, a), field, exponent)
             for b in range(m, n_spins):
-                size = _magnitude(load(low, b) + high[b])
+                size = magnitude(load(low, b) + high[b])
                 exponent = exponent + size
                 product = fma(product, exp_negative(size * 2.0), product)
                 if (b - m + 1) % _FACTORS_PER_LOG == 0:
@@ -131,7 +126,7 @@ def sum_moments(
                     term = _enumerated_spin(block, i) * probability
                 else:
                     field = load(low, i) + high[i]
-                    decay = exp_negative(_magnitude(field) * 2.0)
+                    decay = exp_negative(magnitude(field) * 2.0)
                     term = probability * (decay - 1.0) / (decay + 1.0)
                     term = where_less(field, 0.0, term * -1.0, term)
                 store(sums, i, load(sums, i) + term)

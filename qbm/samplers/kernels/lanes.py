@@ -5,6 +5,7 @@ vector instructions, which it lowers to AVX-512, AVX2 or NEON as the host allows
 operators work between vectors, and between a vector on the left and a scalar.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -38,7 +39,7 @@ class _VectorModel(models.PrimitiveModel):
 
 def aligned(*shape: int, dtype: Any = np.float32) -> Array:
     """Zeros of shape (*shape, LANES) that start on a cache line, so that no load spans two."""
-    n_bytes = int(np.prod(shape)) * LANES * np.dtype(dtype).itemsize
+    n_bytes = math.prod(shape) * LANES * np.dtype(dtype).itemsize
     buffer = np.zeros(n_bytes + 64, np.uint8)
     start = -buffer.ctypes.data % 64
     return buffer[start : start + n_bytes].view(dtype).reshape(*shape, LANES)

@@ -35,6 +35,11 @@ def uniform(generator: Generator) -> tuple[Lanes, Generator]:
 
 
 @inlined
+def magnitude(x: Lanes) -> Lanes:
+    return where_less(x, 0.0, x * -1.0, x)
+
+
+@inlined
 def exp2(x: Lanes) -> Lanes:
     """2^x in single precision, to a relative 4e-6; x is held within +-40."""
     x = where_less(x, 40.0, x, 40.0)

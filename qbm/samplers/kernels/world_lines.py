@@ -19,6 +19,11 @@ from qbm.samplers.kernels.tiles import TILE, Tiles, tile, tile_fields
 from qbm.support.compute import inlined, kernel
 
 
+def kink_weight(tau_gamma: Array | float) -> Array:
+    # The floor keeps the ring's sums inside single precision; kinks so rare are never drawn.
+    return np.maximum(np.tanh(tau_gamma), 1e-9)
+
+
 def anneal_world_lines(
     problem: Problem,
     levels: Array,
@@ -32,17 +37,16 @@ def anneal_world_lines(
 ) -> Array:
     """Sweep k runs at `levels[k]` times the classical energy and the field `gammas[k]`.
 
-    `initial` (batch, n_reads, n_spins) starts every slice. Where `measured` (batch, n_spins) is
-    +-1, the first slice is held at that value, which conditions on that outcome of a measurement.
-    Returns (batch, n_reads, n_slices, n_spins).
+    `initial` (batch, n_reads, any number of slices, n_spins) is stretched over the slices. Where
+    `measured` (batch, n_spins) is +-1, the first slice is held at that value, which conditions on
+    that outcome of a measurement. Returns (batch, n_reads, n_slices, n_spins).
     """
     n_spins, tau = problem.n_spins, problem.beta / n_slices
     slices = np.zeros((problem.batch, n_reads, n_slices, n_spins), np.int8)
     if initial is not None:
-        slices[:] = initial[:, :, None]
+        slices[:] = initial[:, :, np.arange(n_slices) * initial.shape[2] // n_slices]
     scales = np.array(2 * LOG2_E * tau * levels, np.float32)
-    # The floor keeps the ring's sums inside single precision; kinks so rare are never drawn.
-    kink_weights = np.array(np.maximum(np.tanh(tau * gammas), 1e-9), np.float32)
+    kink_weights = np.array(kink_weight(tau * gammas), np.float32)
     tiles, couplings = tile(problem.graph, problem.couplings)
     fields = np.array(problem.fields, np.float32, order="C")
     pins = np.zeros_like(fields) if measured is None else np.array(measured, np.float32, order="C")
@@ -60,7 +64,7 @@ def anneal_world_lines(
 
 
 @inlined
-def _redraw(
+def redraw(
     spins: Array, i: int, local: Array, k: int, scale: float, kink: float, pin: Lanes,
     sums: Array, generator: Generator,
 ) -> Generator:  # fmt: skip
@@ -71,7 +75,7 @@ def _redraw(
     up_u = down_d = splat(np.float32(1))
     up_d = down_u = splat(np.float32(0))
     for m in range(n_slices - 1, -1, -1):
-        odds = exp2(load(local, m * TILE + k) * scale)
+        odds = exp2(load(local, m * local.shape[1] + k) * scale)
         up_u, down_u = fma(down_u, kink, up_u), fma(up_u, kink, down_u) * odds
         up_d, down_d = fma(down_d, kink, up_d), fma(up_d, kink, down_d) * odds
         norm = splat(np.float32(1)) / ((up_u + down_u) + (up_d + down_d))
@@ -127,7 +131,7 @@ def _anneal(
                     tile_fields(tiles, t, couplings, fields, spins[m], local[m])
                 for place in range(tiles.bounds[t], tiles.bounds[t + 1]):
                     i, k = np.int64(tiles.order[place]), np.int64(place - tiles.bounds[t])
-                    generator = _redraw(
+                    generator = redraw(
                         spins, i, local, k, scales[step], kink_weights[step], load(pins, i),
                         sums, generator,
                     )  # fmt: skip

@@ -40,7 +40,7 @@ def test_a_users_own_sampler_trains_within_the_solvers_ranges(server):
     with DWaveSampler(config_file=False, **server.configuration()) as qpu:
         trained = model(StructuredSampler(sampler=qpu, annealing_time=30), 80).fit(PATTERNS)
         with pytest.warns(UserWarning, match="EmbeddingComposite is left out"):
-            assert resolve(EmbeddingComposite(qpu)).qpu_budget == 30
+            assert resolve(EmbeddingComposite(qpu)).abilities.budget == 30
     assert trained.score(PATTERNS) > -2.3 > -4 * np.log(2)
     assert trained.history_["qpu_seconds"].iloc[-1] == pytest.approx(server.seconds)
     assert all(

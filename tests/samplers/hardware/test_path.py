@@ -62,7 +62,7 @@ def test_reads_through_gauges_and_chains_match_enumeration(gauges, rng):
         n_gauges=4,
     )
     state = sampler.prepare(problem, rng)
-    assert sampler.plan(state, 3).longest_chain > 1
+    assert sampler.abilities.cost.plan(state, 6000, 3).longest_chain > 1
     samples, _ = sampler.read(problem, state, rng)
     for row in range(3):
         assert worst_deviation(problem, samples.spins[row], row=row) < 4
@@ -143,7 +143,8 @@ def test_a_structure_around_a_software_annealer_trains():
     sampler = dimod.StructureComposite(
         neal.SimulatedAnnealingSampler(), list(graph), list(graph.edges)
     )
-    model = qbm.RBM(2, sampler=sampler, n_updates=60, learning_rate=0.3, random_state=0).fit(rows)
+    settings = {"n_updates": 60, "learning_rate": 0.3, "recipe": "centred", "random_state": 0}
+    model = qbm.RBM(2, sampler=sampler, **settings).fit(rows)
     assert model.score(rows) > -2.45 and model.history_["qpu_seconds"].max() == 0
 
 

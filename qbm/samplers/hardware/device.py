@@ -1,18 +1,30 @@
-"""The settings of the hardware path."""
+"""The settings of the hardware path, and the stack of wrappers that they stand for."""
 
+import math
+from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
-from qbm.samplers.calibration import CalibratedSampler
+import dimod
+import numpy as np
+
+from qbm.ising import Problem
+from qbm.samplers.account import Account
+from qbm.samplers.base import Sampler, Stack, State
+from qbm.samplers.calibration import Calibrated
+from qbm.samplers.gauges import Gauged
+from qbm.samplers.hardware.chip import Chip
+from qbm.samplers.hardware.embedded import Embedded, chip_of
 from qbm.samplers.hardware.embedding import METHODS
+from qbm.samplers.hardware.submission import Submission
 from qbm.support.errors import InputError, check_choice, check_count, check_number, check_positive
 
 DEFAULT_BUDGET = 30.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class HardwareSettings(CalibratedSampler):
-    """`beta` and `track` are the logical temperature's, as in `CalibratedSampler`.
+class Device(Stack):
+    """`beta` and `track` are the logical temperature's, as in `Calibrated`.
 
     Parameters
     ----------
@@ -47,6 +59,8 @@ class HardwareSettings(CalibratedSampler):
     """
 
     n_reads: int = 128
+    beta: float | None = None
+    track: bool = True
     embedding: str = "auto"
     max_copies: int = 64
     gauges: str = "random"
@@ -62,13 +76,12 @@ class HardwareSettings(CalibratedSampler):
     timeout: float = 600.0
     answers: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
+    account: Account = field(default_factory=Account, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("embedding", self.embedding, METHODS)
-        check_choice("gauges", self.gauges, ("random", "layers"))
         check_count("max_copies", self.max_copies, high=10_000)
-        check_count("n_gauges", self.n_gauges, high=10_000)
         check_count("n_retries", self.n_retries, low=0, high=6)
         check_number("vote", self.vote, 0.5, 1)
         for name in (
@@ -89,15 +102,48 @@ class HardwareSettings(CalibratedSampler):
             raise InputError("auto_scale stays off: it would tie the temperature to the weights.")
         if self.answers is not None:
             object.__setattr__(self, "answers", str(self.answers))
+        self.stack()  # the wrappers check their own settings
+
+    @abstractmethod
+    def device(self) -> dimod.Sampler:
+        """The structured sampler: the same object at every call."""
+
+    def is_paid(self) -> bool:
+        return False
 
     @property
-    def quantum(self) -> bool:
-        return self.gamma is not None
+    def chip(self) -> Chip:
+        return chip_of(self.device())
 
-    @property
-    def qpu_budget(self) -> float | None:
-        return self.budget or (DEFAULT_BUDGET if self.paid else None)
-
-    def solver_parameters(self) -> dict[str, Any]:
+    def stack(self) -> Sampler:
+        """Gauges go outside the embedding: flipping whole chains keeps them ferromagnetic."""
+        paid = self.is_paid()
+        budget = self.budget or (DEFAULT_BUDGET if paid else None)
         anneal = {"annealing_time": self.annealing_time, "anneal_schedule": self.anneal_schedule}
-        return {key: value for key, value in anneal.items() if value is not None} | self.parameters
+        embedded = Embedded(
+            device=self.device,
+            submission=Submission(
+                self.account, budget, paid, self.n_retries, self.timeout, self.answers
+            ),
+            label=str(self),
+            parameters={k: v for k, v in anneal.items() if v is not None} | self.parameters,
+            embedding=self.embedding,
+            max_copies=self.max_copies,
+            vote=self.vote,
+            chain_strength=self.chain_strength,
+            coupling_limit=self.coupling_limit,
+            adapts=self.coupling_limit is None and self.track,
+            assumes_gamma=self.gamma is not None,
+        )
+        gauged = Gauged(inner=embedded, gauges=self.gauges, n_gauges=self.n_gauges)
+        return Calibrated(inner=gauged, n_reads=self.n_reads, beta=self.beta, track=self.track)
+
+    def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
+        assumed = (self.beta or 0) * (self.gamma or 0)
+        if not math.isclose(problem.beta * problem.gamma, assumed, rel_tol=1e-6):
+            raise InputError(
+                f"A QPU has no gamma setting. The problem has beta x gamma ="
+                f" {problem.beta * problem.gamma:g}, and the reads are assumed to have {assumed:g}."
+                f" State what to assume, as in {self.name}:beta=2,gamma=0.5, or use 'sqa'."
+            )
+        return super().prepare(problem, rng)

@@ -1,0 +1,121 @@
+"""The one value that says what a sampler can do, so that no caller looks at its class."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from qbm.ising import Array, Problem, Samples
+from qbm.support.state import State
+
+Sweep = Callable[[Problem, Array, int, np.random.Generator], Samples]
+
+
+class Limits(NamedTuple):
+    """The largest |beta h| and |beta J|, in spin units, that a sampler can represent.
+
+    `coupling` is one number, or one per edge.
+    """
+
+    field: float
+    coupling: float | Array
+
+    def clip(self, problem: Problem) -> Problem:
+        field, coupling = self.field / problem.beta, self.coupling / problem.beta
+        return replace(
+            problem,
+            fields=problem.fields.clip(-field, field),
+            couplings=problem.couplings.clip(-coupling, coupling),
+        )
+
+
+class Plan(NamedTuple):
+    """What a device would need for one batch of problems. Times are QPU seconds."""
+
+    embedding: str
+    qubits: int
+    mean_chain: float
+    longest_chain: int
+    copies: int
+    calls: int
+    seconds: float
+    calibration_seconds: float
+
+
+class Cost(NamedTuple):
+    """What a device asks for its reads.
+
+    Attributes
+    ----------
+    paid
+        Whether calls cost money, so that only training may make them.
+    budget
+        The QPU seconds that one run may spend, if they are limited.
+    plan
+        `plan(state, n_reads, batch)` is what `batch` problems like the prepared one would need.
+    capacity
+        `capacity(state)` is the number of problems, and of reads of each, that fit in one call.
+    """
+
+    paid: bool
+    budget: float | None
+    plan: Callable[[State, int, int], Plan]
+    capacity: Callable[[State], tuple[int, int]]
+
+
+def _unlimited(state: State) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """
+    Attributes
+    ----------
+    transverse_field
+        It can sample where gamma > 0.
+    starts
+        It uses the argument `initial` of `read`. No other sampler is ever given one.
+    needs_data
+        Training passes it the batch of data as `initial`.
+    equilibrium
+        It claims to reach the Boltzmann distribution.
+    exact
+        Its moments have no sampling error.
+    persistent
+        Its state holds chains, which only serve a problem close to the last one.
+    proposes
+        Its reads may serve a population. A baseline's do not.
+    sweep
+        `sweep(problem, starts, n_sweeps, rng)` carries the chains `starts` (batch, n_chains,
+        n_slices, n_spins) on at the problem's temperature; classical ones have one slice.
+        A sampler that can do so runs a population itself, and trains with one by default.
+    limits
+        `limits(state)` is the largest weights that it can hold, once it is calibrated.
+    cost
+        For a device.
+    """
+
+    transverse_field: bool = False
+    starts: bool = False
+    needs_data: bool = False
+    equilibrium: bool = True
+    exact: bool = False
+    persistent: bool = False
+    proposes: bool = True
+    sweep: Sweep | None = None
+    limits: Callable[[State], Limits | None] = _unlimited
+    cost: Cost | None = None
+
+    @property
+    def is_device(self) -> bool:
+        return self.cost is not None or self.limits is not _unlimited
+
+    @property
+    def paid(self) -> bool:
+        return self.cost is not None and self.cost.paid
+
+    @property
+    def budget(self) -> float | None:
+        return self.cost.budget if self.cost else None

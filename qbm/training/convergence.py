@@ -1,0 +1,101 @@
+"""How far training is from its goal, where the model's moments are the data's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qbm.ising import Array
+from qbm.models.machine import Machine
+from qbm.support.state import State
+from qbm.training.objectives import Gradient
+
+MAX_ROUNDS = 3
+_RATE = 0.02  # of the running average
+_WINDOW = 100  # updates, after which it has forgotten
+_LARGEST_GAP = 3.0  # times its noise
+_LARGEST_GROWTH = 0.01
+_ROWS_PER_WEIGHT = 10
+_TAIL = 0.3
+
+
+def followed(state: State, gradient: Gradient) -> State:
+    """A running average of the gap in every pair moment, and how far that average wanders.
+
+    Chains remember their past, so the scatter of single updates would understate the noise.
+    """
+    count, gaps = int(state.get("count", 0)) + 1, gradient.couplings.astype(np.float32)
+    if count > 1:
+        rate = max(_RATE, 1 / count)
+        gaps *= rate
+        gaps += (1 - rate) * state["gaps"]
+        gaps += 1e-20  # or the average of a zero gradient would become a slow subnormal number
+    state = state | {"count": np.array(count), "gaps": gaps}
+    if count % _WINDOW == 0 or (count < _WINDOW and count.bit_count() == 1):
+        change = _mean_square(gaps - state.get("earlier", gaps))
+        wander = change if count <= _WINDOW else 0.7 * state["wander"] + 0.3 * change / 2
+        state |= {"earlier": gaps, "wander": np.array(wander)}
+    return state
+
+
+def _mean_square(values: Array) -> float:
+    return float(np.vdot(values, values)) / max(len(values), 1)
+
+
+def gap_and_noise(state: State, machine: Machine, n_rows: int) -> tuple[float, float]:
+    """Root mean squares over the <s_i s_j>: of data minus model, and of what chance would give.
+
+    Chance has two parts: the wander of the average, and the finite number of rows.
+    """
+    squares = machine.centre[None, None] ** 2
+    agreement = machine.graph.pair_sums(squares, squares).sum() / max(machine.graph.n_edges, 1)
+    return _mean_square(state["gaps"]) ** 0.5, float(
+        state["wander"] + (1 - agreement) / n_rows
+    ) ** 0.5
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Up to `n_rounds` rounds, the first of `length` updates and each other twice the one before.
+
+    In a round the rate falls in a line to zero. With `settles`, its last 30% fall as the square,
+    which lets the shares of the modes come to rest. Without `ends`, it falls as 1 / sqrt(step).
+    """
+
+    length: int
+    n_rounds: int = 1
+    settles: bool = False
+    ends: bool = True
+
+    def round_of(self, step: int) -> range:
+        factor = 2 ** ((step // self.length + 1).bit_length() - 1)
+        return range(self.length * (factor - 1), self.length * (2 * factor - 1))
+
+    def rate(self, step: int) -> float:
+        """As a share of the learning rate."""
+        if not self.ends:
+            return (1 + step / 100) ** -0.5
+        steps = self.round_of(step)
+        share = 1 - (step - steps.start) / len(steps)
+        return share * min(1, share / _TAIL) if self.settles else share
+
+    def judged(self, state: State, step: int, machine: Machine, n_rows: int) -> State:
+        """The state after update `step`, with a later "length" if training must go on.
+
+        It does while the gap is far above its noise. But where the likelihood is flat, weights
+        can be far off with a gap that noise hides. So it also does while they still grow, if
+        there are rows enough to rule out overfitting.
+        """
+        steps, couplings = self.round_of(step), machine.problem.couplings[0]
+        if steps.stop >= self.length * (2**self.n_rounds - 1):
+            return state
+        plentiful = n_rows >= _ROWS_PER_WEIGHT * len(couplings)
+        if step == (steps.start + steps.stop) // 2 and plentiful:
+            return state | {"halfway": couplings}
+        if step + 1 < steps.stop:
+            return state
+        gap, noise = gap_and_noise(state, machine, n_rows)
+        before = state.get("halfway", couplings)
+        grows = (couplings - before) @ couplings > _LARGEST_GROWTH * (couplings @ couplings)
+        if grows or gap > _LARGEST_GAP * noise:
+            return state | {"length": np.array(self.round_of(step + 1).stop)}
+        return state
