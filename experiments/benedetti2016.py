@@ -73,7 +73,7 @@ def four_cells():
 
 def fit(arm, graph, sampler, n_updates, seed):
     training = {"sampler": qbm.samplers.without_population(sampler), "n_updates": n_updates}
-    training |= {"recipe": "centred", "n_reports": 20, "random_state": seed}
+    training |= {"recipe": "centred", "weight_decay": 1e-4, "n_reports": 20, "random_state": seed}
     if graph not in ("chimera", "full"):
         raise qbm.InputError(f"A graph is 'chimera' or 'full', not {graph!r}.")
     model = (

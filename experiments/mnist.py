@@ -91,9 +91,10 @@ def machine(train, test, hidden, n_pretrain_updates, n_ais_steps, sampler, seed,
         found = model.log_likelihood(data.test, "exact" if exact else method, n_ais_steps)
         row |= {name: found.value, f"{name}_stderr": found.stderr}
     row["method"] = found.method.replace("reverse ", "")
-    features = model.transform(data.train).astype(np.float32)
+    features, held_out = (model.transform(x, "mean-field") for x in (data.train, data.test))
+    features = features.astype(np.float32)
     readout = LogisticRegression(max_iter=300).fit(features, data.train_labels)
-    row["error_percent"] = 100 * (1 - readout.score(model.transform(data.test), data.test_labels))
+    row["error_percent"] = 100 * (1 - readout.score(held_out, data.test_labels))
     filters = model.components_ if len(hidden) == 1 else model.weights_[0].T
     samples = model.sample(36, n_sweeps=n_ais_steps // 5)
     return Output(row, {"filters": filters[:36], "samples": samples, "shape": data.image_shape})

@@ -34,6 +34,10 @@ def _from_format_1(archive: Archive) -> Archive:
     if "stages" in settings:  # not an agent
         params = settings["params"] = dict(settings["params"])
         params["sampler"], sampler_name, source = _without_population(params)
+        if params.get("graph") and params["visible"] is None:  # their order was the graph's own
+            params["visible"] = params["graph"]["nodes"]
+        if "classes" in settings:
+            settings |= {"binary": [], "fitted_recipe": params["recipe"]}
         settings["sampling"] = sampler_name, False
         for key in archive.arrays:
             trained = settings["step"] or not settings["finished"]

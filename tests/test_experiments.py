@@ -11,6 +11,7 @@ FOLDER = Path(__file__).parent.parent / "experiments"
 TINY = {
     "adachi2015": "--n-rows 200 --n-trials 1 --pretraining 1 --backpropagation 2 --sampler sa",
     "amin2018": "--n-units 4 --n-instances 2 --n-updates 15",
+    "answers": "--n-runs 1 --n-updates 5 --models wide,QBM --other-samplers []",
     "baselines": "--datasets iris --n-updates 2 --sampler sa",
     "benedetti2016": "--n-updates 4 --graphs chimera --n-seeds 1"
     " --sampler virtual-qpu:topology=chimera,size=2,dead=0",

@@ -43,3 +43,25 @@ def small(kind):
 
 
 KINDS = ("rbm", "tall", "dbm", "graph", "qbm")
+
+
+@cache
+def large(kind):
+    """Too hard for a short anneal or a Gibbs chain, and still quick to enumerate. Also its rows."""
+    if kind == "qbm":
+        return small(kind), two_modes(5)
+    images = qbm.data.load("digits").train.reshape(-1, 8, 8).repeat(3, axis=1).repeat(3, axis=2)
+    images = images.reshape(-1, 576) ^ (np.random.default_rng(0).random((1500, 576)) < 0.03)
+    model, rows = {
+        "images": (qbm.RBM(12), images),
+        "cd": (qbm.RBM(12, sampler="cd", recipe="centred"), images),
+        "clusters": (qbm.RBM(8), clusters(100, [0.7, 0.25, 0.05])[0]),
+        "square": (qbm.RBM(14), clusters(24, [0.7, 0.25, 0.05], flip=0.01)[0]),
+        "dbm": (qbm.DBM((10, 6)), qbm.data.load("modes").train),
+        "graph": (qbm.BoltzmannMachine(), clusters(16, [0.75, 0.2, 0.05], flip=0.01)[0]),
+    }[kind]
+    sampler = "cd" if kind == "cd" else "sa"
+    return model.set_params(sampler=sampler, n_updates=1000, random_state=0).fit(rows), rows
+
+
+LARGE_KINDS = ("images", "cd", "clusters", "square", "dbm", "graph", "qbm")

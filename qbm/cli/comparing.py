@@ -133,7 +133,15 @@ def _generate(model: Any, data: Dataset) -> dict[str, Any]:
         | account
         | {
             "cpu_seconds": history["cpu_seconds"].max(),
-            "curve": curve[["update", "cpu_seconds", "log_likelihood"]],
+            "curve": curve[
+                [
+                    "update",
+                    "cpu_seconds",
+                    "log_likelihood",
+                    "validation_stderr",
+                    "validation_method",
+                ]
+            ],
             "pictures": pictures(model),
         }
     )
@@ -186,11 +194,8 @@ def _likelihoods(
     units = _as_units(data, keep_numbers=False)
     baseline = independent_baseline(Rows(units.train), Rows(units.test)).value
     summary = _summary(table, "sampler", "log_likelihood")
-    summary["method"] = summary["sampler"].map(
-        table.groupby("sampler")["method"]
-        .first()
-        .str.replace(r"; reverse AIS[^;]*", "", regex=True)
-    )
+    how = table.groupby("sampler").agg(method=("method", "first"), converged=("converged", "all"))
+    summary = summary.join(how, on="sampler")
     last = pd.DataFrame(
         [{"sampler": "independent units", "log_likelihood": baseline, "method": "exact"}]
     )

@@ -170,7 +170,7 @@ def evaluate(
     model: o.Model,
     data: o.Data,
     method: Annotated[str, Option(help="auto, exact, ais or reverse-ais.")] = "auto",
-    steps: Annotated[int | None, Option(help="The length of AIS.")] = None,
+    steps: Annotated[int | None, Option(help="The length of the anneals, if sampled.")] = None,
     label: o.Label = None,
     ignore: o.Ignore = None,
     drop_missing: o.DropMissing = False,
@@ -191,6 +191,16 @@ def sample(
     model: o.Model,
     n: Annotated[int, Option("--n", "-n", "--n-samples", help="How many rows.")] = 16,
     seed: Annotated[int | None, Option(min=0, help="By default the model's own.")] = None,
+    given: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN=VALUE", help="What every row must have. A classifier needs its label."
+        ),
+    ] = None,
+    beta: Annotated[float, Option(help="Above 1 is colder than the model.")] = 1.0,
+    sampler: Annotated[
+        str | None, Option(help="Draw with this sampler, or on this device.")
+    ] = None,
     out: o.OutFile = None,
     overwrite: o.Overwrite = False,
     json: o.Json = False,
@@ -198,7 +208,7 @@ def sample(
     """Draw rows from a model, in the columns and values of its training data."""
     from qbm.cli import queries
 
-    queries.sample(model, n, seed, queries.Output(out, overwrite, json))
+    queries.sample(model, n, seed, given or [], beta, sampler, queries.Output(out, overwrite, json))
 
 
 @app.command()
@@ -224,6 +234,10 @@ def predict(
 def impute(
     model: o.Model,
     data: o.Data,
+    draws: Annotated[
+        int | None, Option(min=1, help="Write this many copies, each filled by a random draw.")
+    ] = None,
+    seed: Annotated[int | None, Option(min=0, help="By default the model's own.")] = None,
     out: o.OutFile = None,
     overwrite: o.Overwrite = False,
     ignore: o.Ignore = None,
@@ -236,7 +250,7 @@ def impute(
     source = _source(locals())
     from qbm.cli import queries
 
-    queries.impute(model, source, queries.Output(out, overwrite, json))
+    queries.impute(model, source, draws, seed, queries.Output(out, overwrite, json))
 
 
 @app.command()

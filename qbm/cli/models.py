@@ -9,6 +9,7 @@ import pandas as pd
 
 import qbm
 from qbm.data.encoding import Encoding
+from qbm.ising.networks import in_unit_order
 from qbm.samplers import SamplerLike
 from qbm.samplers.hardware.chip import TOPOLOGIES, perfect_graph
 from qbm.support.errors import InputError, check_choice, check_count
@@ -44,7 +45,7 @@ class Choice:
         if self.graph:
             graph = _graph(self.graph)
             width = Encoding.learn(rows).width if isinstance(rows, pd.DataFrame) else rows.shape[1]
-            estimator.set_params(graph=graph, visible=list(graph)[:width])
+            estimator.set_params(graph=graph, visible=in_unit_order(graph)[:width])
         return estimator
 
 
@@ -72,6 +73,8 @@ def _graph(text: str) -> nx.Graph:
         check_count(f"The size after {topology}:", parse_value(size), high=32)
         return perfect_graph(topology, (int(size),))
     try:
-        return nx.read_edgelist(text, data=False, encoding="utf-8-sig")
+        graph = nx.read_edgelist(text, data=False, encoding="utf-8-sig")
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the edge list {text}: {error}") from error
+    numbers = {str(k): k for k in range(len(graph))}
+    return nx.relabel_nodes(graph, numbers) if numbers.keys() == set(graph) else graph

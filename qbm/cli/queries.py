@@ -119,8 +119,25 @@ def evaluate(path: Path, source: Source, method: str, n_steps: int | None, as_js
     print_json(result) if as_json else print_table([result])
 
 
-def sample(path: Path, n_samples: int, seed: int | None, output: Output) -> None:
-    output.write(as_table(open_model(path, classifier=False).sample(n_samples, seed)))
+def sample(
+    path: Path, n_samples: int, seed: int | None, texts: list[str], beta: float,
+    sampler: str | None, output: Output,
+) -> None:  # fmt: skip
+    model, given = open_model(path), dict[str, Any]()
+    if not hasattr(model, "sample"):
+        raise InputError(f"{path} holds a {type(model).__name__}, which has no model of rows.")
+    # Without names, columns are called as this command prints them.
+    places = {f"column{k + 1}": str(k) for k in range(model.n_features_in_) if not model.encoding_}
+    for name, equals, value in (map(str.strip, text.partition("=")) for text in texts):
+        if not (equals and value) or places.get(name, name) in given:
+            raise InputError(f"Write --given once for each column, as in --given {name}=VALUE.")
+        if places and name not in (*places, getattr(model, "label_name_", None) or "label"):
+            raise unknown("column", name, places)
+        given[places.get(name, name)] = value
+    row: Any = given
+    if places and not is_classifier(model):  # a graph's labels need not be the places
+        row = [given.get(place, np.nan) for place in places.values()]
+    output.write(as_table(model.sample(n_samples, seed, given=row, beta=beta, sampler=sampler)))
 
 
 def predict(path: Path, source: Source, output: Output) -> None:
@@ -139,13 +156,22 @@ def predict(path: Path, source: Source, output: Output) -> None:
     output.write(table.assign(**answers))
 
 
-def impute(path: Path, source: Source, output: Output) -> None:
+def impute(
+    path: Path, source: Source, n_draws: int | None, seed: int | None, output: Output
+) -> None:
     model = open_model(path, classifier=False)
     rows = _read(model, source)[0]
-    filled = model.complete(rows)
-    if isinstance(rows, pd.DataFrame) and not isinstance(filled, pd.DataFrame):
-        filled = pd.DataFrame(filled, columns=rows.columns)
-    n_before, n_after = (int(np.sum(np.asarray(pd.isna(table)))) for table in (rows, filled))
+    if n_draws and "draw" in getattr(rows, "columns", ()):
+        raise InputError("The file already has a column 'draw'. Rename it, so that it is not lost.")
+    found = model.complete(rows, n_draws, seed)
+    tables = [
+        pd.DataFrame(table, columns=rows.columns)
+        if isinstance(rows, pd.DataFrame)
+        else as_table(table)
+        for table in (found if n_draws else [found])
+    ]
+    n_before, n_after = (int(np.sum(np.asarray(pd.isna(table)))) for table in (rows, tables[0]))
     left = f" {n_after:,} stay empty, in columns that the model does not use." * (n_after > 0)
     say(f"Filled {n_before - n_after:,} cells.{left}")
-    output.write(as_table(filled))
+    numbered = [table.assign(draw=k) for k, table in enumerate(tables, 1)] if n_draws else tables
+    output.write(pd.concat(numbered, ignore_index=True))

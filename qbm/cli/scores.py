@@ -16,6 +16,8 @@ def score(model: Any, rows: Any, labels: Any, **method: Any) -> dict[str, Any]:
             "log_likelihood": found.value,
             "stderr": found.stderr,
             "method": found.method,
+            "bound": found.bound,
+            "converged": found.converged,
         }
     check_labelled(labels)
     right = model.score(rows, labels)

@@ -155,7 +155,7 @@ def _finish(run: Run, model: Any, folder: Path, data: Dataset) -> dict[str, Any]
         "seed": model.seed_,
         "scored_on": "training rows" if data.test is data.train else "test rows",
     } | score(model, data.test, data.test_labels)
-    for name in ("update", "moment_miss", "cpu_seconds", "qpu_seconds"):
+    for name in ("update", "moment_miss", "moment_miss_stderr", "cpu_seconds", "qpu_seconds"):
         if name in history:
             result["updates" if name == "update" else name] = history[name].max().item()
     write_csv(folder / "history.csv", history)

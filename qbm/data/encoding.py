@@ -49,6 +49,12 @@ class Column:
     def is_text(self) -> bool:
         return any(isinstance(value, str) for value in self.values)
 
+    @property
+    def unit_names(self) -> list[str]:
+        if self.kind == "category":
+            return [f"{self.name}={level}" for level in self.values]
+        return [f"{self.name}>{cut}" for cut in self.cuts] or [self.name] * self.width
+
     def rule(self) -> str:
         shown = [f"{v:g}" if isinstance(v, float) else str(v) for v in self.values]
         if self.kind == "binary":
@@ -97,7 +103,7 @@ class Column:
 
     def decode(self, units: Array) -> Array:
         """The value that `units` (rows, width), which may be probabilities, stand for."""
-        if self.kind == "probability":
+        if self.kind in ("probability", "number"):
             return units[:, 0]
         chosen = units.argmax(axis=1) if self.kind == "category" else (units > 0.5).sum(axis=1)
         return pd.Series(self.values).to_numpy()[chosen]
@@ -256,6 +262,20 @@ class Encoding:
         for column, place in used:
             units[:, place] = column.encode(table[column.name])
         return units
+
+    def choose_levels(self, units: Array, log_odds: Array, rng: np.random.Generator) -> Array:
+        """Drawn `units` (rows, width), in which the largest of each category's marks its level.
+
+        A draw may switch on no level of a category, or two. Adding Gumbel noise to the levels'
+        log odds and taking the largest draws from the same state, given that just one is on.
+        """
+        scores = units.astype(float)
+        for column, place in self.used:
+            if column.kind == "category":
+                redraw = units[:, place].sum(axis=1) != 1
+                noise = rng.gumbel(size=(redraw.sum(), column.width))
+                scores[redraw, place] = log_odds[redraw, place] + noise
+        return scores
 
     def decode(self, units: Array) -> pd.DataFrame:
         return pd.DataFrame({c.name: c.decode(units[:, place]) for c, place in self.used})

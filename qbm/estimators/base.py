@@ -61,7 +61,7 @@ class Estimator(HoldsSampler):
     learning_rate
         At most 1, in 0/1 units. By default 0.04, and less for models of over 1,024 weights.
     weight_decay
-        An L2 penalty on 0/1 weights. By default 1e-4, or 0.2 / rows if that is less.
+        An L2 penalty on 0/1 weights. By default 2e-4, or 0.3 / rows if that is less.
     recipe
         `"centred"` is Adam on the centred gradient at a rate that falls to zero. `"whitened"` also
         damps the data's strongest directions, which leaves hidden units for rare clusters.
@@ -88,6 +88,7 @@ class Estimator(HoldsSampler):
     # Until a fit sets its own. Without annotations, these are not settings.
     _progress = Progress()
     _stages_needed = 1
+    _n_calls = 0
 
     # What a model adds.
 
@@ -100,7 +101,7 @@ class Estimator(HoldsSampler):
     def _read(self, X: Any, y: Any, reset: bool) -> Data:
         raise NotImplementedError
 
-    def _validation_score(self, data: Data) -> float:
+    def _validation_score(self, data: Data) -> Estimate:
         raise NotImplementedError
 
     def _check_model(self, data: Data) -> None:
@@ -190,7 +191,7 @@ class Estimator(HoldsSampler):
         self.seed_, self._begun_with = as_seed(self.random_state), self._plain_params()
         self._stages_needed = self._n_stages()
         self._first_round = DEFAULT_UPDATES if self.n_updates is None else self.n_updates
-        self._account = Account()
+        self._account, self._n_calls = Account(), 0
         self._take_sampler()
         self._check_model(data)
         if self.n_updates is None and (budget := self._sampler().abilities.budget):
@@ -269,7 +270,10 @@ class Estimator(HoldsSampler):
             record |= asdict(self._account) if on_device else {}
             in_last_stage = self.__sklearn_is_fitted__()
             if held_out is not None and in_last_stage:
-                record["validation"] = self._validation_score(held_out)
+                score = self._validation_score(held_out)
+                record |= {"validation": score.value, "validation_stderr": score.stderr}
+                record |= {"validation_method": score.method, "validation_bound": score.bound}
+                record["validation_converged"] = score.converged
             stops = [callback(self, dict(record)) for callback in callbacks]
             return in_last_stage and any(stops)
 

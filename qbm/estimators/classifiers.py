@@ -1,6 +1,7 @@
 """Classifiers built from RBMs."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -16,13 +17,23 @@ from qbm.data.levels import Levels
 from qbm.data.rows import Rows
 from qbm.estimators import recipes
 from qbm.estimators.base import Data, Estimator
+from qbm.estimators.drawing import MachineEstimator
 from qbm.estimators.layered import greedy_stage, hidden_sizes
-from qbm.ising import Array, LayeredGraph
+from qbm.ising import Array, Estimate, LayeredGraph
 from qbm.ising.graph import check_size
 from qbm.models.machine import Machine
-from qbm.models.network import forward, layers_of
+from qbm.models.network import forward, layers_of, sigmoid
+from qbm.samplers import SamplerLike
 from qbm.support.compute import serial_blas
-from qbm.support.errors import InputError, check_choice, check_count, check_number, check_positive
+from qbm.support.errors import (
+    InputError,
+    check_choice,
+    check_count,
+    check_number,
+    check_positive,
+    unknown,
+)
+from qbm.support.randomness import RandomState, stream
 from qbm.support.state import State
 from qbm.training.backpropagation import BackpropagationStage
 from qbm.training.objectives import Discriminative, Generative, Labels, Objective
@@ -43,7 +54,9 @@ class Classifier(ClassifierMixin, Estimator):
         raw = Rows(self._matrix(X, reset))
         raw.check(probabilities=False)
         if reset:
-            self.scale_ = raw.range()
+            self.scale_, self._fitted_recipe = raw.range(), self.recipe
+            at_ends = ((part == self.scale_[0]) | (part == self.scale_[1]) for part in raw.chunks())
+            self._binary = np.flatnonzero(np.all([part.all(axis=0) for part in at_ends], axis=0))
         return Rows(raw.matrix, self.scale_)
 
     def _read(self, X: Any, y: Any, reset: bool) -> Data:
@@ -115,9 +128,10 @@ class Classifier(ClassifierMixin, Estimator):
             ]
         return log_softmax(np.concatenate(odds), axis=1)
 
-    def _validation_score(self, data: Data) -> float:
+    def _validation_score(self, data: Data) -> Estimate:
         """The mean ln P(class | row), over the rows whose class was seen in training."""
-        return float(self._log_probabilities(data.rows)[self._one_hot(data)].mean())
+        mean = self._log_probabilities(data.rows)[self._one_hot(data)].mean()
+        return Estimate(float(mean), 0.0, "exact")
 
     def predict_log_proba(self, X: Any) -> Array:
         self._states()
@@ -137,6 +151,8 @@ class Classifier(ClassifierMixin, Estimator):
             "class_type": self.classes_.dtype.str,
             "label_name": self.label_name_,
             "scale": self.scale_,
+            "binary": self._binary,
+            "fitted_recipe": self._fitted_recipe,
         }
 
     @classmethod
@@ -144,11 +160,13 @@ class Classifier(ClassifierMixin, Estimator):
         model = super()._restored(settings, arrays, folder)
         model.classes_ = np.array(settings["classes"], settings["class_type"])
         model.label_name_, model.scale_ = settings["label_name"], np.array(settings["scale"])
+        model._binary = np.array(settings["binary"], int)
+        model._fitted_recipe = settings["fitted_recipe"]
         return model
 
 
 @dataclass(eq=False, repr=False)
-class RBMClassifier(Classifier):
+class RBMClassifier(Classifier, MachineEstimator):
     """An RBM over the features and one unit per class. P(class | row) is exact.
 
     Parameters
@@ -189,10 +207,41 @@ class RBMClassifier(Classifier):
             return generative
         return Discriminative(labels, generative, self.generative_weight)
 
-    @property
-    def machine_(self) -> Machine:
-        """The parameters in spin units: the features, then the classes, then the hidden units."""
-        return Machine.from_state(self._states()[-1])
+    def sample(
+        self, n_samples: int = 1, random_state: RandomState = None, n_sweeps: int | None = None, *,
+        given: Any = None, beta: float = 1.0, sampler: SamplerLike = None,
+    ) -> Any:  # fmt: skip
+        """Rows of one class, in the columns and units of the training data. See `RBM.sample`.
+
+        `given` is the class, or a dictionary that holds it under the label's name ("label" if it
+        had none) beside any other columns. A column of more than two numbers gets its mean given
+        the drawn hidden units, since its unit would only give the ends of its range.
+        """
+        n_inputs, name = self.machine_.n_visible - len(self.classes_), self.label_name_ or "label"
+        if self.objective == "discriminative":
+            raise InputError("A discriminative RBM has no model of rows. Use objective='hybrid'.")
+        cells = dict(given) if isinstance(given, Mapping) else {name: given}
+        if (label := cells.pop(name, None)) is None:
+            classes = ", ".join(map(str, self.classes_[:10]))
+            raise InputError(
+                f"A classifier draws rows of one class. Give {name!r}: one of {classes}."
+            )
+        if (chosen := Levels(self.classes_.tolist()).index(label)) is None:
+            raise unknown("class", label, self.classes_)
+        row = self._given_row(cells)
+        raw = Rows(self._matrix(row, False, allow_missing=True))
+        inputs = Rows(raw.matrix, self.scale_).take(slice(None))[0]
+        known = np.append(inputs, np.arange(len(self.classes_)) == chosen)
+        rng = stream(self._next_seed(random_state), "sample")
+        spins = self._draw(known, n_samples, rng, n_sweeps, beta, sampler)
+        odds = self._log_odds_of_units(spins, beta)[:, :n_inputs]
+        units = sigmoid(odds)
+        units[:, self._binary] = spins[:, self._binary] > 0
+        values = self.scale_[0] + units * (self.scale_[1] - self.scale_[0])
+        values = np.where(np.isnan(inputs), values, raw.matrix)
+        if self.encoding_ is None:
+            return values
+        return self._as_table(self.encoding_.choose_levels(values, odds, rng), row)
 
     def _log_odds(self, inputs: Array) -> Array:
         machine = self.machine_
@@ -252,4 +301,4 @@ class DBNClassifier(Classifier):
 
     def _log_odds(self, inputs: Array) -> Array:
         sums = forward(layers_of(self._states()[-1]), inputs)[-1]
-        return -np.logaddexp(0, -sums) if self.recipe == "classic" else sums
+        return -np.logaddexp(0, -sums) if self._fitted_recipe == "classic" else sums

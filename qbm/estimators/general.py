@@ -8,14 +8,20 @@ from typing import Any, Self
 import dimod
 import networkx as nx
 import numpy as np
-from dimod.variables import deserialize_variable, serialize_variable
 
 from qbm.estimators.base import Data
 from qbm.estimators.generative import GenerativeEstimator, ordered, visible_first
 from qbm.ising import Graph, SparseGraph
 from qbm.ising.bqm import variables
 from qbm.ising.graph import check_counts
-from qbm.ising.networks import graph_from_settings, graph_settings, index_graph
+from qbm.ising.networks import (
+    graph_from_settings,
+    graph_settings,
+    in_unit_order,
+    index_graph,
+    restored_label,
+    stored_label,
+)
 from qbm.samplers import SamplerLike
 from qbm.support.errors import InputError, check_number
 from qbm.support.state import State
@@ -30,7 +36,8 @@ class BoltzmannMachine(GenerativeEstimator):
     graph
         By default, every pair of the data's columns is coupled.
     visible
-        The nodes that the data's columns stand for, in order. By default all nodes.
+        The nodes that the data's columns stand for, in order. By default all nodes: as the
+        graph lists them or, if they are 0 to n - 1, by their numbers.
     gamma
         A transverse field, trained on the likelihood bound as in `QBM`.
     data_phase
@@ -48,7 +55,7 @@ class BoltzmannMachine(GenerativeEstimator):
             return list(range(n_visible))
         if not isinstance(self.graph, nx.Graph):
             raise InputError(f"graph must be a networkx graph, not {type(self.graph).__name__}.")
-        visible = list(self.graph if self.visible is None else self.visible)
+        visible = self._visible_names()
         if len(visible) != n_visible:
             raise InputError(
                 f"The data gives {n_visible} units, but {len(visible)} nodes are visible."
@@ -64,7 +71,7 @@ class BoltzmannMachine(GenerativeEstimator):
         )
 
     def _visible_names(self) -> list[Hashable]:
-        return list(self.visible if self.visible is not None else self.graph or ())
+        return in_unit_order(self.graph or ()) if self.visible is None else list(self.visible)
 
     def _gamma(self) -> float:
         check_number("gamma", self.gamma)
@@ -75,14 +82,15 @@ class BoltzmannMachine(GenerativeEstimator):
 
     def _check_model(self, data: Data) -> None:
         super()._check_model(data)
-        self._labels = self._nodes(data.rows.width)
+        nodes = self._nodes(data.rows.width)
+        self._labels = None if self.graph is None else nodes
 
     @classmethod
     def from_bqm(
         cls, bqm: dimod.BQM, visible: int | Sequence[Hashable] | None = None, **params: Any
     ) -> Self:
         """The machine with these energies. `visible` is a list of labels, or a count."""
-        labels, n_visible = visible_first(bqm, variables(bqm) if visible is None else visible)
+        labels, n_visible = visible_first(bqm, len(variables(bqm)) if visible is None else visible)
         graph = nx.empty_graph(labels)
         graph.add_edges_from(bqm.quadratic)
         return cls(graph, labels[:n_visible], **params)._adopt(bqm, labels, n_visible)
@@ -92,14 +100,14 @@ class BoltzmannMachine(GenerativeEstimator):
         if self.graph is not None:
             settings["params"]["graph"] = graph_settings(self.graph)
         if self.visible is not None:
-            settings["params"]["visible"] = [serialize_variable(node) for node in self.visible]
+            settings["params"]["visible"] = [stored_label(node) for node in self.visible]
         return settings
 
     @classmethod
     def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
         model, params = super()._restored(settings, arrays, folder), settings["params"]
         model.graph = params["graph"] and graph_from_settings(params["graph"])
-        model.visible = params["visible"] and [deserialize_variable(v) for v in params["visible"]]
+        model.visible = params["visible"] and [restored_label(v) for v in params["visible"]]
         return model
 
 

@@ -9,23 +9,24 @@ from typing import Any, Self
 import dimod
 import numpy as np
 import pandas as pd
-from dimod.variables import deserialize_variable, serialize_variable
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from qbm.data.rows import Rows
 from qbm.estimators import recipes
-from qbm.estimators.base import Data, Estimator
-from qbm.evaluation import inference
+from qbm.estimators.base import Data
+from qbm.estimators.drawing import MAX_SAMPLED_CELLS, MachineEstimator
+from qbm.evaluation.answers import PASSING
 from qbm.evaluation.likelihood import Likelihood
 from qbm.ising import Array, Estimate, Graph
 from qbm.ising.bqm import on_graph, to_bqm, variables
 from qbm.ising.graph import check_size
+from qbm.ising.networks import in_unit_order, restored_label, stored_label
 from qbm.models.machine import Machine
-from qbm.samplers import Annealer
+from qbm.samplers import Annealer, SamplerLike
 from qbm.samplers.account import Account
 from qbm.samplers.stored import describe
 from qbm.support.compute import serial_blas
-from qbm.support.errors import InputError, check_count
+from qbm.support.errors import InputError, check_choice, check_count
 from qbm.support.files import to_json
 from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State
@@ -33,11 +34,9 @@ from qbm.training.loop import Progress
 from qbm.training.objectives import Generative, Objective
 from qbm.training.stages import BoltzmannStage, Stage
 
-MAX_SAMPLED_CELLS = 500_000_000
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MachineEstimator):
     """A model of P(row). Rows lie in [0, 1], and grey values count as probabilities."""
 
     _cached = None
@@ -87,10 +86,9 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         objective = self._objective(initial, data)
         return recipes.stage(self, initial, objective, rows.take, rows.n_rows, schedule)
 
-    def _validation_score(self, data: Data) -> float:
-        return (
-            Likelihood(self.machine_, self.seed_, n_steps=1000).mean(data.rows, check=False).value
-        )
+    def _validation_score(self, data: Data) -> Estimate:
+        likelihood = Likelihood(self.machine_, self._chains(), self.seed_, effort=PASSING)
+        return likelihood.mean(data.rows, warn=False)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """One more pass over these rows, at a rate that falls as 1 / sqrt(updates)."""
@@ -120,18 +118,13 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
     # The trained model.
 
     @property
-    def machine_(self) -> Machine:
-        """The parameters in spin units."""
-        return Machine.from_state(self._states()[-1])
-
-    @property
     def _n_features_out(self) -> int:
         return self.machine_.graph.n_spins - self.machine_.n_visible
 
     def _likelihood(self) -> Likelihood:
         state = self._states()[-1]
         if self._cached is None or self._cached[0] is not state:
-            self._cached = state, Likelihood(self.machine_, self.seed_)
+            self._cached = state, Likelihood(self.machine_, self._chains(), self.seed_)
         return self._cached[1]
 
     def _rows(self, X: Any) -> Rows:
@@ -150,16 +143,17 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         Parameters
         ----------
         method : "auto", "exact", "ais" or "reverse-ais"
-            "auto" is exact if that takes seconds, and otherwise AIS checked by reverse AIS.
+            "auto" is exact where that is cheap, and otherwise population annealing from two
+            starts. The last two are the papers' protocols, and are checked against it.
         n_steps
-            The length of AIS. By default it grows until the chains agree.
+            The length of the anneals. By default it grows until the starts agree.
         """
         rows = self._rows(X)
         seed = self.seed_ if random_state is None else as_seed(random_state)
         with serial_blas():
             if (method, n_steps, seed) == ("auto", None, self.seed_):
                 return self._likelihood().mean(rows)
-            return Likelihood(self.machine_, seed, method, n_steps).mean(rows)
+            return Likelihood(self.machine_, self._chains(), seed, method, n_steps).mean(rows)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The value of `log_likelihood(X)`."""
@@ -171,56 +165,88 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         with serial_blas():
             return self._likelihood().per_row(rows)
 
-    def transform(self, X: Any) -> Array:
-        """P(hidden unit = 1 | row), as (rows, all hidden units)."""
+    def transform(self, X: Any, method: str = "auto") -> Array:
+        """P(hidden unit = 1 | row), as (rows, all hidden units).
+
+        "auto" is exact where that is cheap, and otherwise sampled. "mean-field" is far faster on
+        large coupled hidden layers, but biased, and nothing checks it.
+        """
+        check_choice("method", method, ("auto", "mean-field"))
         rows = self._rows(X)
         with serial_blas():
-            return inference.hidden_probabilities(self.machine_, rows)
+            found = self._questions().hidden_probabilities(rows, method != "auto", self.seed_)
+        return _typed_like(found, rows)
 
     def sample(
-        self, n_samples: int = 1, random_state: RandomState = None, n_sweeps: int = 2000
-    ) -> Any:
-        """Independent rows of 0 and 1, or a DataFrame of values if the model was fitted on one.
+        self, n_samples: int = 1, random_state: RandomState = None, n_sweeps: int | None = None, *,
+        given: Any = None, beta: float = 1.0, sampler: SamplerLike = None,
+    ) -> Any:  # fmt: skip
+        """Rows of 0 and 1, or a DataFrame of values if the model was fitted on one.
 
-        Small models are drawn exactly, and others by anneals of `n_sweeps` sweeps. Like
-        scikit-learn's, a model with a `random_state` repeats its draws unless given another here.
+        Small models are drawn exactly, and others by population annealing from two starts.
+
+        Parameters
+        ----------
+        random_state
+            By default, calls on a seeded model differ, in a sequence that its seed repeats.
+        n_sweeps
+            The length of the anneals. By default it grows until the starts agree.
+        given
+            What every row must have: `{"column": value}`, or a row with NaN where it is free.
+        beta
+            Draws follow exp(-beta E): above 1 is colder than the model, and below 1 warmer.
+        sampler
+            Any sampler, a device included. Its own reads are checked against the model.
         """
-        machine = self.machine_
-        check_count("n_samples", n_samples, high=MAX_SAMPLED_CELLS // machine.graph.n_spins)
-        check_count("n_sweeps", n_sweeps, high=10**8)
-        if random_state is None and self.random_state is not None:
-            random_state = self.seed_
-        rng = stream(as_seed(random_state), "sample")
-        with serial_blas():
-            spins = inference.draw(machine, n_samples, n_sweeps, rng)
-        units = (spins[:, : machine.n_visible] > 0).astype(np.uint8)
+        n_visible = self.machine_.n_visible
+        row = self._given_row(given, self._labels and self._labels[:n_visible])
+        known = self._with_holes(row).take(slice(None))[0]
+        rng = stream(self._next_seed(random_state), "sample")
+        spins = self._draw(known, n_samples, rng, n_sweeps, beta, sampler)
+        units: Array = (spins[:, :n_visible] > 0).view(np.uint8)
         if self.encoding_ is None:
-            return units
-        # A draw may switch on no level of a category, or two. Adding Gumbel noise to the levels'
-        # log odds and taking the largest draws from the same state, given that just one is on.
-        scores, odds = units.astype(float), -2 * machine.problem.local_fields(spins[None])[0]
-        for column, place in self.encoding_.used:
-            if column.kind == "category":
-                redraw = units[:, place].sum(axis=1) != 1
-                noise = rng.gumbel(size=(redraw.sum(), column.width))
-                scores[redraw, place] = odds[redraw, place] + noise
-        return self.encoding_.decode(scores)
+            return np.where(np.isnan(known), units, known) if (known % 1 > 0).any() else units
+        odds = self._log_odds_of_units(spins, beta)
+        return self._as_table(self.encoding_.choose_levels(units, odds, rng), row)
 
-    def complete(self, X: Any) -> Any:
+    def complete(self, X: Any, n_draws: int | None = None, random_state: RandomState = None) -> Any:
         """Fill each NaN from the rest of its row.
 
         An array gets P(unit = 1). A DataFrame gets the likeliest level, or the median number.
+        With `n_draws`, the result is a list of that many copies, each filled by a random draw.
         """
-        machine = self.machine_
-        rows = Rows(
-            self._matrix(
-                X if self.encoding_ else self._in_order(X, False), False, allow_missing=True
-            )
-        )
-        rows.check(allow_missing=True)
+        machine, rows = self.machine_, self._with_holes(X)
+        if n_draws is not None:
+            most = MAX_SAMPLED_CELLS // (rows.n_rows * machine.graph.n_spins)
+            check_count("n_draws", n_draws, high=most)
+        fixed = n_draws is None and random_state is None
+        seed, known = self.seed_ if fixed else self._next_seed(random_state), rows.take(slice(None))
         with serial_blas():
-            units = inference.complete(machine, rows.take(slice(None)), self.seed_)
-        return units if self.encoding_ is None else self.encoding_.fill(self._table(X), units)
+            chances, draws = self._questions().complete(known, n_draws or 0, seed)
+        rng, filled = stream(seed, "levels"), []
+        for spins in draws.swapaxes(0, 1):
+            filled.append(np.where(np.isnan(known), spins[:, : rows.width] > 0, known))
+            if self.encoding_:
+                odds = self._log_odds_of_units(spins)
+                filled[-1] = self.encoding_.choose_levels(filled[-1], odds, rng)
+        tables = [
+            self.encoding_.fill(self._table(X), units)
+            if self.encoding_
+            else _typed_like(units, rows)
+            for units in filled or [chances]
+        ]
+        return tables if n_draws else tables[0]
+
+    def _with_holes(self, X: Any) -> Rows:
+        ordered = X if self.encoding_ else self._in_order(X, False)
+        rows = Rows(self._matrix(ordered, False, allow_missing=True))
+        rows.check(allow_missing=True)
+        return rows
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
 
     # Exchange with dimod.
 
@@ -236,7 +262,16 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         problem = self.machine_.problem
         all_off = problem.couplings.sum() - problem.fields.sum()
         problem = replace(problem, offset=np.array([self._energy_offset - all_off]))
-        return to_bqm(problem, self._labels).change_vartype(vartype, inplace=True)
+        return to_bqm(problem, self._variables()).change_vartype(vartype, inplace=True)
+
+    def _variables(self) -> list[Hashable] | None:
+        """Units that no graph or dimod model has labelled take their columns' names, if any."""
+        if self._labels or not self.encoding_:
+            return self._labels
+        names = [name for column in self.encoding_.columns for name in column.unit_names]
+        if names == [str(k) for k in range(len(names))] or len(set(names)) < len(names):
+            return None
+        return [*names, *range(len(names), self.machine_.graph.n_spins)]
 
     def _adopt(self, bqm: dimod.BQM, labels: Sequence[Hashable], n_visible: int) -> Self:
         """Take the parameters of `bqm`, whose variables `labels` are the graph's spins in order."""
@@ -262,23 +297,27 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
         return self
 
     def _settings(self) -> dict[str, Any]:
-        labels = self._labels and [serialize_variable(label) for label in self._labels]
+        labels = self._labels and [stored_label(label) for label in self._labels]
         return super()._settings() | {"labels": labels, "energy_offset": self._energy_offset}
 
     @classmethod
     def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
         model = super()._restored(settings, arrays, folder)
         labels = settings["labels"]
-        model._labels = labels and [deserialize_variable(label) for label in labels]
+        model._labels = labels and [restored_label(label) for label in labels]
         model._energy_offset = settings["energy_offset"]
         for state in model._progress.states:
             Machine.from_state(state)  # refuses arrays that do not fit together
         return model
 
 
+def _typed_like(values: Array, rows: Rows) -> Array:
+    return values.astype(np.float32 if rows.matrix.dtype == np.float32 else float, copy=False)
+
+
 def visible_first(bqm: dimod.BQM, visible: int | Sequence[Hashable]) -> tuple[list[Hashable], int]:
     """The variables with the visible ones first, and their number. A count takes the first ones."""
-    labels = variables(bqm)
+    labels = in_unit_order(variables(bqm))
     if isinstance(visible, int | np.integer):
         check_count("visible", visible, high=len(labels))
         return labels, int(visible)

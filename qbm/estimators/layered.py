@@ -11,6 +11,7 @@ from qbm.estimators.base import Data, Estimator
 from qbm.estimators.generative import GenerativeEstimator, visible_first
 from qbm.ising import Array, Graph, LayeredGraph
 from qbm.ising.bqm import variables
+from qbm.ising.networks import in_unit_order
 from qbm.models.machine import Machine, stack
 from qbm.models.network import recognition_layers, top_features
 from qbm.support.errors import InputError, check_choice, check_count
@@ -86,7 +87,7 @@ class RBM(GenerativeEstimator):
 
 
 def _only_split(bqm: dimod.BQM) -> int:
-    labels = variables(bqm)
+    labels = in_unit_order(variables(bqm))
     _, (heads, tails, _), _ = bqm.to_numpy_vectors(labels)
     lower, upper = heads.clip(max=tails), heads.clip(min=tails)
     if not len(heads) or lower.max() + 1 != upper.min():

@@ -1,4 +1,7 @@
-"""ln Z by annealed importance sampling (AIS) from independent spins, and in reverse."""
+"""ln Z by annealed importance sampling (AIS) from independent spins, and in reverse.
+
+These are the papers' protocols, with no resampling and no jumps, to compare with their figures.
+"""
 
 from dataclasses import replace
 

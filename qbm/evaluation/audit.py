@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
+from qbm.evaluation.answers import FULL, METHOD, annealed_samples, warn_of_disagreement
+from qbm.evaluation.costs import enumerates
+from qbm.evaluation.path import Path
 from qbm.ising import Array, Estimate, LayeredGraph, Problem, Samples
 from qbm.ising.bqm import from_bqm
-from qbm.samplers import DimodSampler, Exact, ParallelTempering, Sampler, SamplerLike, resolve
-from qbm.samplers.exact import exact_cost, solve
+from qbm.samplers import DimodSampler, Exact, Sampler, SamplerLike, resolve
+from qbm.samplers.exact import solve
 from qbm.samplers.kernels.chains import sweep_work
 from qbm.samplers.registry import configure, for_reads
 from qbm.samplers.temperature import local_beta_ratio
@@ -23,7 +26,7 @@ PROBLEMS = ("modes", "glass")
 _LARGEST_RATIO = 12.0
 _N_RESAMPLES = 60
 _NEGLIGIBLE = 0.01  # a moment error far below the noise of any training step
-_AFFORDABLE = 2.0**26  # in the nanoseconds of `exact_cost`
+_SWEEPS_PER_REFERENCE = 50_000  # an exact one is solved some twenty times over
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,19 +155,30 @@ def _basins(problem: Problem, spins: Array) -> list[bytes]:
 
 
 class _Reference:
-    """Exact where that is quick, and otherwise long parallel tempering."""
+    """Exact where that is quick, and otherwise by population annealing."""
 
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
-        self.problem, self.rng, self.exact = problem, rng, exact_cost(problem) <= _AFFORDABLE
-        self.name = "exact" if self.exact else "parallel tempering"
+        self.problem, self.rng, self.exact = (
+            problem,
+            rng,
+            enumerates(problem, _SWEEPS_PER_REFERENCE),
+        )
+        self.name = "exact" if self.exact else METHOD
         self.n_reads = 20_000 if self.exact else int(np.clip(1e7 // sweep_work(problem), 128, 2048))
 
     def at(self, ratio: float) -> Problem:
         return replace(self.problem, beta=ratio * self.problem.beta)
 
     def draw(self, ratio: float) -> Samples:
-        sampler = Exact() if self.exact else ParallelTempering(max_rungs=32)
-        return sampler.with_reads(self.n_reads).draw(self.at(ratio), self.rng)
+        problem = self.at(ratio)
+        if self.exact:
+            return Exact(n_reads=self.n_reads).draw(problem, self.rng)
+        effort = replace(FULL, n_chains=self.n_reads)
+        found = annealed_samples(Path.to(problem), None, effort, self.n_reads, self.rng)
+        if not found.agreed[0]:
+            size = f"{found.gaps[0]:.2f} in the chance that a unit is on"
+            warn_of_disagreement("The audit's reference", size)
+        return Samples.once_each(problem, found.spins)
 
     def moments(self, ratio: float) -> Array:
         means, pairs = solve(self.at(ratio)).moments(np.ones(1))

@@ -1,9 +1,12 @@
 """F = -ln Z / beta, with a standard error.
 
 Counting distinct reads gives no entropy, so F is carried from the uncoupled problem, where it is
-known: by annealed importance sampling in our kernels, or from any sampler's plain readouts by
+known. A sampler that can run chains does that by population annealing. Any other gives it from its
+plain readouts, by
 
-    F = F(0) + integral over l from 0 to 1 of <sum J_ij s_i s_j> at couplings l J.
+    F = F(0) + integral over l from 0 to 1 of <sum J_ij s_i s_j> at couplings l J,
+
+and is then checked against population annealing in our own kernels.
 """
 
 import math
@@ -13,11 +16,19 @@ from typing import Any
 import dimod
 import numpy as np
 
-from qbm.evaluation.ais import N_CHAINS, forward_ais
+from qbm.evaluation.answers import (
+    FULL,
+    METHOD,
+    Effort,
+    annealed_log_z,
+    checked,
+    warn_of_disagreement,
+)
+from qbm.evaluation.path import Path, can_sweep
 from qbm.ising import Array, Estimate, Problem
 from qbm.ising.bqm import from_bqm
 from qbm.ising.ensemble import uncoupled_log_z
-from qbm.samplers import Annealer, QuantumAnnealer, Sampler, SamplerLike, State, resolve
+from qbm.samplers import QuantumAnnealer, Sampler, SamplerLike, State, resolve
 from qbm.samplers.exact import exact_log_z
 from qbm.samplers.quantum_annealing import MAX_SLICES, trotter_error
 from qbm.samplers.registry import for_reads
@@ -26,7 +37,9 @@ from qbm.support.errors import InputError, check_positive
 from qbm.support.randomness import RandomState, as_seed, stream
 
 _N_REFINEMENTS = 3
-_MOST_READS = 100_000
+_FEWEST_CHAINS = 32
+_MOST_READS = 2048
+_SHARE_FOR_TROTTER = 0.2  # of the target error
 
 
 def free_energy(
@@ -42,7 +55,8 @@ def free_energy(
     Parameters
     ----------
     sampler
-        By default `sa`, or `sqa` where gamma > 0.
+        By default `sa`, or `sqa` where gamma > 0. An annealer's `n_reads` is the number of chains,
+        at least 32, and its `n_sweeps` is the length of the first anneal.
     tolerance
         The standard error to aim for, in units of 1 / beta per spin. If the sampler cannot reach
         it, the larger error is reported.
@@ -50,38 +64,45 @@ def free_energy(
     check_positive("tolerance", tolerance)
     problem, _ = from_bqm(bqm, beta, gamma)
     chosen = resolve("sa" if sampler is None and gamma == 0 else sampler, gamma)
+    check_equilibrium(chosen)
+    rng, target = stream(as_seed(random_state), "F"), tolerance * problem.n_spins
     with serial_blas():
-        return estimate_free_energy(problem, chosen, stream(as_seed(random_state), "F"), tolerance)
-
-
-def estimate_free_energy(
-    problem: Problem, sampler: Sampler, rng: np.random.Generator, tolerance: float
-) -> Estimate:
-    check_equilibrium(sampler)
-    state = sampler.prepare(problem, rng)
-    if sampler.abilities.exact or problem.graph.n_edges == 0:
-        return Estimate(float(-exact_log_z(problem)[0] / problem.beta), 0.0, "exact")
-    target = tolerance * problem.n_spins / problem.beta
-    if type(sampler) is Annealer:
-        return _by_importance_sampling(problem, rng, target)
-    return _by_integration(problem, sampler, state, rng, target)
+        state = chosen.prepare(problem, rng)
+        if chosen.abilities.exact or problem.graph.n_edges == 0:
+            log_z = Estimate(float(exact_log_z(problem)[0]), 0.0, "exact")
+        elif can_sweep(chosen):
+            log_z = _by_annealing(problem, chosen, rng, target)
+        else:
+            log_z = _by_integration(problem, chosen, state, rng, target)
+    found = replace(log_z, value=-log_z.value / beta, stderr=log_z.stderr / beta)
+    if not found.converged:
+        warn_of_disagreement(f"The free energy by {found.method}", f"about {found.stderr:.2g}")
+    return found
 
 
 def check_equilibrium(sampler: Sampler) -> None:
     if not for_reads(sampler).abilities.equilibrium:
-        raise InputError(
-            f"{sampler.name!r} does not reach equilibrium, so it gives no free energy."
-        )
+        raise InputError(f"{sampler.name!r} does not reach equilibrium, so it can only train.")
 
 
-def _by_importance_sampling(problem: Problem, rng: np.random.Generator, target: float) -> Estimate:
+def _with_slices(sampler: Sampler, problem: Problem, target: float) -> tuple[Sampler, float]:
+    """Enough Trotter slices for this error of ln Z, and the bound on the error that they leave."""
+    if not isinstance(sampler, QuantumAnnealer):
+        return sampler, 0.0
+    one_slice = trotter_error(problem, 1) * problem.n_spins
+    needed = math.ceil(math.sqrt(one_slice / (_SHARE_FOR_TROTTER * target)))
+    n_slices = sampler.n_slices or int(np.clip(needed, 1, MAX_SLICES))
+    return replace(sampler, n_slices=n_slices), one_slice / n_slices**2
+
+
+def _by_annealing(
+    problem: Problem, sampler: Sampler, rng: np.random.Generator, target: float
+) -> Estimate:
+    n_chains, first = max(sampler.n_reads, _FEWEST_CHAINS), max(getattr(sampler, "n_sweeps", 0), 12)
+    effort = Effort(n_chains, first, FULL.seconds, n_scouts=256)
     # From uniform spins, since the fields may hide the mode that the couplings favour.
-    base = np.zeros_like(problem.fields)
-    log_z, n_steps = forward_ais(problem, base, rng)
-    if (excess := log_z.stderr / problem.beta / target) > 1:
-        n_chains = min(math.ceil(N_CHAINS * 1.5 * excess**2), _MOST_READS)
-        log_z, _ = forward_ais(problem, base, rng, n_steps, n_chains)
-    return Estimate(-log_z.value / problem.beta, log_z.stderr / problem.beta, log_z.method)
+    path = Path.to(problem, None, _with_slices(sampler, problem, target)[0])
+    return replace(annealed_log_z(path, None, effort, target, rng), method=f"{METHOD} by {sampler}")
 
 
 def integrate(
@@ -116,28 +137,22 @@ def _with_longer_chains(sampler: Sampler) -> Sampler:
 def _by_integration(
     problem: Problem, sampler: Sampler, state: State, rng: np.random.Generator, target: float
 ) -> Estimate:
-    """Refine the nodes and lengthen the chains until two rounds agree within their noise.
-
-    What is left of a disagreement, and the bound on the Trotter error, are added to the error.
-    """
-    n_nodes, sampler = 8, sampler.with_reads(max(sampler.n_reads, 32))
-    values, stderrs, state = integrate(problem, sampler, state, rng, n_nodes)
-    wanted = math.ceil(sampler.n_reads * (stderrs[0] / target) ** 2)
-    stderr_ahead = min(stderrs[0], target) / math.sqrt(2)
-    sampler = sampler.with_reads(int(np.clip(wanted, sampler.n_reads, _MOST_READS)))
-    trotter = 0.0
-    if isinstance(sampler, QuantumAnnealer):
-        one_slice = trotter_error(problem, 1) * problem.n_spins / problem.beta
-        needed = math.sqrt(one_slice / max(stderr_ahead / 3, target / 100))
-        n_slices = sampler.n_slices or int(np.clip(math.ceil(needed), 1, MAX_SLICES))
-        sampler, trotter = replace(sampler, n_slices=n_slices), one_slice / n_slices**2
+    """ln Z. The nodes are refined and the chains lengthened until it agrees with our own."""
+    ours = resolve("sqa:n_reads=128" if problem.gamma else "sa")
+    reference = _by_annealing(problem, ours, rng, target / 2)
+    sampler, trotter = _with_slices(sampler, problem, target)
+    n_nodes, sampler = 8, sampler.with_reads(max(sampler.n_reads, _FEWEST_CHAINS))
+    _, stderrs, state = integrate(problem, sampler, state, rng, n_nodes)
+    wanted = math.ceil(sampler.n_reads * (problem.beta * stderrs[0] / target) ** 2)
+    n_reads = int(np.clip(wanted, sampler.n_reads, max(_MOST_READS, sampler.n_reads)))
     for _ in range(_N_REFINEMENTS):
-        value_before, stderr_before = values[0], stderrs[0]
-        n_nodes, sampler = 2 * n_nodes, _with_longer_chains(sampler)
+        n_nodes, n_reads = 2 * n_nodes, max(n_reads // 2, _FEWEST_CHAINS)  # the noise stays
+        sampler = _with_longer_chains(sampler).with_reads(n_reads)
         values, stderrs, state = integrate(problem, sampler, state, rng, n_nodes)
-        drift = abs(values[0] - value_before)
-        if drift <= 2.5 * math.hypot(stderrs[0], stderr_before):
-            drift = 0.0
+        # No bias under the noise of the check can be ruled out.
+        stderr = max(math.hypot(problem.beta * stderrs[0], trotter), reference.stderr)
+        method = f"thermodynamic integration by {sampler}"
+        found = checked(Estimate(float(-problem.beta * values[0]), stderr, method), reference)
+        if found.converged or not reference.converged:
             break
-    method = f"thermodynamic integration by {sampler.name}" + (", not converged" if drift else "")
-    return Estimate(float(values[0]), math.hypot(stderrs[0], trotter, drift), method)
+    return found

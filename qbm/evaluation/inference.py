@@ -4,99 +4,202 @@ None of these calls the training sampler, which may cost money.
 """
 
 import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from qbm.data.rows import Rows
+from qbm.evaluation.answers import (
+    EACH_ROW,
+    FULL,
+    Effort,
+    Settled,
+    annealed_samples,
+    compared,
+    warn_of_disagreement,
+)
+from qbm.evaluation.free_energy import check_equilibrium
+from qbm.evaluation.path import Path, can_sweep
 from qbm.ising import Array, Problem
+from qbm.ising.ensemble import resample
 from qbm.ising.spectrum import Spectrum, spins_of
 from qbm.models.clamping import Clamp
 from qbm.models.machine import Machine
-from qbm.samplers import Annealer, Exact, QuantumAnnealer
-from qbm.samplers.exact import exact_cost, solve
-from qbm.samplers.kernels.anneal import anneal
+from qbm.samplers import Exact, Population, Sampler
+from qbm.samplers.exact import n_enumerated, solve
 from qbm.samplers.mean_field import mean_field
-from qbm.samplers.schedule import ramp
+from qbm.samplers.registry import for_training
+from qbm.support.errors import InputError
 from qbm.support.randomness import stream
 
-# In the nanoseconds of `exact_cost`.
-_AFFORDABLE = 2.0**31
-_AFFORDABLE_PER_ROW = 2.0**22
 _ROWS_AT_ONCE = 128
-_QUANTUM_SWEEPS = 300
+_SPINS_AT_ONCE = 2**22
+_MOST_CHAINS = 1024
 
 
-def draw(machine: Machine, n_samples: int, n_sweeps: int, rng: np.random.Generator) -> Array:
-    """Spins (n_samples, n_spins): exact draws where affordable, else the ends of slow anneals."""
-    problem = machine.problem
-    if exact_cost(problem) <= _AFFORDABLE:
-        return Exact(n_reads=n_samples).draw(problem, rng).spins[0]
-    if problem.gamma > 0:
-        sizes = np.diff([*range(0, n_samples, 1024), n_samples])  # world lines are large
-        samplers = [
-            QuantumAnnealer(n_reads=n, n_sweeps=min(n_sweeps, _QUANTUM_SWEEPS)) for n in sizes
-        ]
-        return np.concatenate([s.draw(problem, rng).spins[0].copy() for s in samplers])
-    schedule = ramp(problem, n_sweeps, start=0.2)
-    return anneal(problem, schedule, n_samples, rng, base=machine.base_fields)[0][0]
+@dataclass(frozen=True, eq=False)
+class Questions:
+    """To `problem`, which may be a machine's at another beta. `hints` (n, n_spins) may be none."""
+
+    problem: Problem
+    base: Array
+    hints: Array
+
+    @classmethod
+    def to(cls, machine: Machine, hints: Array, beta: float = 1.0) -> "Questions":
+        problem = replace(machine.problem, beta=float(beta))
+        problem.check_finite()
+        return cls(problem, machine.base_fields, hints)
+
+    def hidden_probabilities(self, rows: Rows, by_mean_field: bool, seed: int) -> Array:
+        """P(hidden unit = 1 | row) as (rows, n_hidden), with the visible units clamped."""
+        if by_mean_field and self.problem.gamma > 0:
+            raise InputError("Mean field is classical, and this model has a transverse field.")
+        clamp, parts, failures = Clamp(self.problem.graph, np.arange(rows.width)), [], []
+        for chunk in rows.chunks():
+            for batch in self._in_batches(chunk, clamp):
+                if by_mean_field:
+                    clamped = clamp.apply(self.problem, 2 * batch[None] - 1)
+                    parts.append(mean_field(clamped, 60, 0).means)
+                    continue
+                rng = stream(seed, "transform", len(parts))
+                found = self._clamped(clamp, 2 * batch - 1, EACH_ROW, 0, rng)
+                parts.append(found.means)
+                failures += found.gaps[~found.agreed].tolist()
+        _warn_of_rows(failures, rows.n_rows)
+        return np.clip((np.concatenate(parts) + 1) / 2, 0, 1)
+
+    def complete(self, rows: Array, n_draws: int, seed: int) -> tuple[Array, Array]:
+        """For `rows` (rows, n_visible) with holes: P(unit = 1 | the rest of its row), and draws.
+
+        The draws are spins (rows, n_draws, n_spins), or their means where a grey value was seen.
+        """
+        completed, failures = rows.copy(), []
+        draws = np.zeros((len(rows), n_draws, self.problem.n_spins), np.float32)
+        draws[..., : rows.shape[1]] = 2 * rows[:, None] - 1
+        holed = np.flatnonzero(np.isnan(rows).any(axis=1))
+        patterns, pattern_of_row = np.unique(np.isnan(rows[holed]), axis=0, return_inverse=True)
+        for k, missing in enumerate(patterns):
+            clamp = Clamp(self.problem.graph, np.flatnonzero(~missing))
+            rng = stream(seed, "complete", zlib.crc32(missing.tobytes()))
+            for batch in self._in_batches(holed[pattern_of_row == k], clamp):
+                found = self._given(clamp, 2 * rows[batch][:, ~missing] - 1, EACH_ROW, n_draws, rng)
+                completed[np.ix_(batch, missing)] = (found.means[:, : missing.sum()] + 1) / 2
+                draws[np.ix_(batch, np.arange(n_draws), clamp.free)] = found.spins
+                failures += found.gaps[~found.agreed].tolist()
+        _warn_of_rows(failures, len(rows))
+        return completed.clip(0, 1), draws
+
+    def draw(
+        self, row: Array, n_draws: int, n_sweeps: int | None, sampler: Sampler | None,
+        rng: np.random.Generator,
+    ) -> Array:  # fmt: skip
+        """Spins (n_draws, n_spins), given the units of `row` (n_visible,) that are not NaN.
+
+        Those keep their values, or their signs if they are grey.
+        """
+        clamp = Clamp(self.problem.graph, np.flatnonzero(~np.isnan(row)))
+        seen, n_chains = (
+            2 * row[None, clamp.held] - 1,
+            int(np.clip(n_draws, FULL.n_chains, _MOST_CHAINS)),
+        )
+        effort = replace(FULL, n_chains=n_chains, seconds=FULL.seconds / 2, fixed=n_sweeps)
+        if sampler is None:
+            found = self._given(clamp, seen, effort, n_draws, rng)
+        else:
+            found = self._by_sampler(sampler, clamp, seen, effort, n_draws, rng)
+        if not found.agreed[0]:
+            subject = "The draws" + ("" if sampler is None else f" by {sampler}")
+            warn_of_disagreement(subject, f"{found.gaps[0]:.2f} in the chance that a unit is on")
+        spins = np.empty((n_draws, self.problem.n_spins), np.int8)
+        spins[:, clamp.held], spins[:, clamp.free] = np.where(seen > 0, 1, -1), found.spins[0]
+        return spins
+
+    def _in_batches(self, rows: Array, clamp: Clamp) -> Iterator[Array]:
+        row = clamp.apply(self.problem, np.zeros((1, 1, len(clamp.held))))
+        size = EACH_ROW.n_chains * self.problem.n_spins * (32 if self.problem.gamma else 1)
+        if EACH_ROW.enumerates(row):
+            size = 2 ** n_enumerated(row) if row.graph.n_edges else 1
+        step = int(np.clip(_SPINS_AT_ONCE // size, 1, _ROWS_AT_ONCE))
+        return (rows[first : first + step] for first in range(0, len(rows), step))
+
+    def _given(
+        self, clamp: Clamp, seen: Array, effort: Effort, n_draws: int, rng: np.random.Generator,
+        sweeper: Sampler | None = None,
+    ) -> Settled:  # fmt: skip
+        """Of the free spins. Conditioning on a measurement is not clamping: the seen qubits still
+        feel gamma."""
+        problem = self.problem
+        if problem.gamma == 0 or len(clamp.held) == 0 or problem.graph.n_edges == 0:
+            return self._clamped(clamp, seen, effort, n_draws, rng, sweeper)
+        if sweeper is None and FULL.enumerates(problem):
+            return self._from_outcomes(clamp, seen, n_draws, rng)
+        measured = clamp.fill(np.where(seen > 0, 1, -1), 0.0)
+        path = Path.to(problem.rows(np.zeros(len(seen), int)), self.base, sweeper, measured)
+        found = annealed_samples(path, self.hints, effort, n_draws, rng)
+        return found._replace(spins=found.spins[..., clamp.free], means=found.means[:, clamp.free])
+
+    def _clamped(
+        self, clamp: Clamp, seen: Array, effort: Effort, n_draws: int, rng: np.random.Generator,
+        sweeper: Sampler | None = None,
+    ) -> Settled:  # fmt: skip
+        problem = clamp.apply(self.problem, seen[None])
+        if problem.graph.n_edges and (sweeper or not effort.enumerates(problem)):
+            path = Path.to(problem, self.base[:, clamp.free], sweeper)
+            return annealed_samples(path, self.hints[:, clamp.free], effort, n_draws, rng)
+        solution = solve(problem)
+        means = solution.moments(np.zeros(problem.batch)).means
+        none = np.empty((problem.batch, 0, problem.n_spins), np.int8)
+        return Settled.exactly(solution.draw(n_draws, rng) if n_draws else none, means)
+
+    @cached_property
+    def _outcomes(self) -> Array:
+        return Spectrum(self.problem).probabilities[0]
+
+    def _from_outcomes(
+        self, clamp: Clamp, seen: Array, n_draws: int, rng: np.random.Generator
+    ) -> Settled:
+        states = spins_of(np.arange(len(self._outcomes)), self.problem.n_spins)
+        weights = self._outcomes * np.prod(1 + seen[:, None] * states[:, clamp.held], axis=2)
+        weights, free = weights / weights.sum(axis=1, keepdims=True), states[:, clamp.free]
+        draws = free[np.array([rng.choice(len(free), n_draws, p=row) for row in weights])]
+        return Settled.exactly(draws, weights @ free)
+
+    def _by_sampler(
+        self, sampler: Sampler, clamp: Clamp, seen: Array, effort: Effort, n_draws: int,
+        rng: np.random.Generator,
+    ) -> Settled:  # fmt: skip
+        """It sweeps the population, proposes to it, or else gives its own reads, which we check."""
+        problem = clamp.apply(self.problem, seen[None])
+        if can_sweep(sampler):
+            sampler.prepare(problem, rng)
+            return self._given(clamp, seen, effort, n_draws, rng, sampler)
+        if problem.gamma > 0 and len(clamp.held):
+            if not sampler.abilities.exact:
+                raise InputError(f"{sampler} cannot condition on a measurement. Use 'sqa'.")
+            Exact().prepare(self.problem, rng)
+            return self._from_outcomes(clamp, seen, n_draws, rng)
+        if isinstance(population := for_training(sampler), Population):
+            _, state = population.read(problem, population.prepare(problem, rng), rng)
+            proposed = state.get("anneals", state["scouts"])
+            hints = clamp.fill(seen.repeat(len(proposed), axis=0), proposed).astype(np.int8)
+            return replace(self, hints=hints)._given(clamp, seen, effort, n_draws, rng)
+        check_equilibrium(sampler)
+        reads = sampler.with_reads(n_draws).draw(problem, rng)
+        if (n_read := int(reads.counts.sum())) < n_draws:
+            raise InputError(f"Only {n_read:,} of the {n_draws:,} reads passed the vote. Lower it.")
+        spins = reads.spins[:, rng.permutation(resample(reads.weights[0], n_draws, rng))]
+        if sampler.abilities.exact:
+            return Settled.exactly(spins, spins.mean(axis=1))
+        reference = self._given(clamp, seen, replace(effort, fixed=None), 0, rng)
+        n_reference = effort.n_chains if reference.gaps.any() else np.inf
+        gaps, agreed = compared(spins.mean(axis=1), reference.means, n_draws, n_reference)
+        return Settled(spins, reference.means, gaps, agreed & reference.agreed)
 
 
-def _in_batches(rows: Array) -> list[Array]:
-    return [rows[first : first + _ROWS_AT_ONCE] for first in range(0, len(rows), _ROWS_AT_ONCE)]
-
-
-def _exact_means(problem: Problem) -> Array:
-    return solve(problem).moments(np.zeros(problem.batch)).means
-
-
-def hidden_probabilities(machine: Machine, rows: Rows) -> Array:
-    """P(hidden unit = 1 | row) as (rows, n_hidden): exact where affordable, else by mean field."""
-    clamp, parts = machine.visible_clamp(), []
-    for chunk in rows.chunks():
-        for batch in _in_batches(chunk):
-            clamped = clamp.apply(machine.problem, 2 * batch[None] - 1)
-            exact = exact_cost(clamped) <= _AFFORDABLE_PER_ROW
-            parts.append(_exact_means(clamped) if exact else mean_field(clamped, 60, 0).means)
-    return np.clip((np.concatenate(parts) + 1) / 2, 0, 1)
-
-
-def complete(machine: Machine, rows: Array, seed: int) -> Array:
-    """`rows` (rows, n_visible) with each NaN replaced by P(unit = 1 | the rest of its row)."""
-    completed, problem = rows.copy(), machine.problem
-    patterns, pattern_of_row = np.unique(np.isnan(rows), axis=0, return_inverse=True)
-    diagonalised = problem.gamma > 0 and exact_cost(problem) <= _AFFORDABLE
-    outcomes = Spectrum(problem).probabilities[0] if diagonalised else None
-    for k, missing in enumerate(patterns):
-        if not missing.any():
-            continue
-        clamp = Clamp(machine.graph, np.flatnonzero(~missing))
-        rng = stream(seed, "complete", zlib.crc32(missing.tobytes()))
-        for batch in _in_batches(np.flatnonzero(pattern_of_row == k)):
-            seen = 2 * rows[batch][:, ~missing] - 1
-            if problem.gamma > 0:
-                means = _measured_means(problem, clamp, seen, outcomes, rng)
-            else:
-                means = _clamped_means(clamp.apply(problem, seen[None]), rng)
-            completed[np.ix_(batch, missing)] = np.clip((means[:, : missing.sum()] + 1) / 2, 0, 1)
-    return completed
-
-
-def _clamped_means(clamped: Problem, rng: np.random.Generator) -> Array:
-    if exact_cost(clamped) <= 4 * _AFFORDABLE_PER_ROW:
-        return _exact_means(clamped)
-    samples = Annealer(n_reads=256, n_sweeps=200).draw(clamped, rng)
-    return samples.moments(np.zeros(clamped.batch)).means
-
-
-def _measured_means(
-    problem: Problem, clamp: Clamp, seen: Array, outcomes: Array | None, rng: np.random.Generator
-) -> Array:
-    """Conditioning on a measurement is not clamping: the seen qubits still feel gamma."""
-    if outcomes is not None:
-        states = spins_of(np.arange(len(outcomes)), problem.n_spins)
-        weights = outcomes * np.prod(1 + seen[:, None] * states[:, clamp.held], axis=2)
-        return weights @ states[:, clamp.free] / weights.sum(axis=1, keepdims=True)
-    sampler = QuantumAnnealer(n_reads=512, n_sweeps=60)
-    measured = clamp.fill(np.where(seen > 0, 1, -1), 0.0)
-    reads = (sampler.read(problem, {}, rng, measured=row[None])[0].spins[0] for row in measured)
-    return np.array([spins[:, clamp.free].mean(axis=0) for spins in reads])
+def _warn_of_rows(gaps: list[float], n_rows: int) -> None:
+    if gaps:
+        subject = f"The answers for {len(gaps):,} of {n_rows:,} rows"
+        warn_of_disagreement(subject, f"up to {max(gaps):.2f} in the chance that a unit is on")

@@ -1,6 +1,5 @@
 """ln P(v) = ln Z(clamped to v) - ln Z, in nats."""
 
-import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,95 +10,119 @@ from scipy.special import xlogy
 
 from qbm.data.rows import Rows
 from qbm.evaluation.ais import N_CHAINS, forward_ais, reverse_ais
-from qbm.evaluation.free_energy import estimate_free_energy
+from qbm.evaluation.answers import (
+    EACH_ROW,
+    FULL,
+    Effort,
+    annealed_log_z,
+    checked,
+    warn_of_disagreement,
+)
+from qbm.evaluation.hints import hints_for
+from qbm.evaluation.path import Path
 from qbm.ising import Array, Estimate
 from qbm.ising.ensemble import draw_spins
 from qbm.ising.spectrum import Spectrum, states_of
 from qbm.models.machine import Machine
-from qbm.samplers import Annealer, QuantumAnnealer
-from qbm.samplers.exact import check_exact, exact_cost, exact_log_z
+from qbm.samplers import Annealer
+from qbm.samplers.exact import check_exact, exact_cost, exact_log_z, n_enumerated
 from qbm.samplers.mean_field import mean_field_log_z
 from qbm.support.errors import InputError, check_choice, check_count
 from qbm.support.randomness import stream
+from qbm.support.state import State
 
 METHODS = ("auto", "exact", "ais", "reverse-ais")
 N_BINARISATIONS = 16
-# In the nanoseconds of `exact_cost`: for Z, which is needed once, and for each clamped row.
-_AFFORDABLE = 2.0**36
-_AFFORDABLE_CLASSICAL = 2.0**32
-_AFFORDABLE_PER_ROW = 2.0**24
 
 
 class Likelihood:
     """Scores rows under one machine, and keeps ln Z between calls.
 
-    `method="auto"` is exact where that takes seconds, and otherwise AIS. `n_steps` sets the length
-    of AIS, which by default grows until the chains agree.
+    `chains` is the training sampler's state. `method="auto"` is exact where that is cheap, and
+    otherwise population annealing. `n_steps` fixes the length of the anneals.
     """
 
     def __init__(
-        self, machine: Machine, seed: int, method: str = "auto", n_steps: int | None = None
-    ) -> None:
+        self, machine: Machine, chains: State, seed: int, method: str = "auto",
+        n_steps: int | None = None, effort: Effort = FULL,
+    ) -> None:  # fmt: skip
         check_choice("method", method, METHODS)
         if n_steps is not None:
             check_count("n_steps", n_steps, high=10**8)
         problem = machine.problem
+        problem.check_finite()
         if method == "exact":
             check_exact(problem)
         elif method != "auto" and problem.gamma > 0:
             raise InputError("AIS is classical. Where gamma > 0, use method='auto' or 'exact'.")
-        affordable = _AFFORDABLE if problem.gamma > 0 else _AFFORDABLE_CLASSICAL
+        # In a transverse field, sampling gives only a bound, which is no match at any cost.
+        cheap = np.isfinite(exact_cost(problem)) if problem.gamma else effort.enumerates(problem)
         self.machine, self.seed, self.method, self.n_steps = machine, seed, method, n_steps
-        self.exact = method == "exact" or (method == "auto" and exact_cost(problem) <= affordable)
-        self._clamp = machine.visible_clamp()
-        row_cost = exact_cost(self._clamp.apply(problem, np.zeros((1, 1, machine.n_visible))))
-        self._rows_exact = self.exact or row_cost <= _AFFORDABLE_PER_ROW
+        self.exact = method == "exact" or (method == "auto" and cheap)
+        self._effort = replace(effort, fixed=n_steps) if method == "auto" else effort
+        self._chains, self._clamp = chains, machine.visible_clamp()
+        any_row = self._clamp.apply(problem, np.zeros((1, 1, machine.n_visible)))
+        self._rows_exact = self.exact or EACH_ROW.enumerates(any_row)
+        self._annealed: Estimate | None = None
 
     def per_row(self, rows: Rows) -> Array:
-        return self._unnormalised(rows).mean(axis=0) - self._log_z(rows).value
+        return self._unnormalised(rows).mean(axis=0) - self._log_z(rows, warn=True).value
 
-    def mean(self, rows: Rows, check: bool = True) -> Estimate:
-        """With `check`, an automatic AIS estimate is compared with reverse AIS."""
-        draws, log_z = self._unnormalised(rows).mean(axis=1), self._log_z(rows)
-        value, stderr, notes = draws.mean() - log_z.value, log_z.stderr, [log_z.method]
-        if self.machine.problem.gamma > 0 and not self.exact:
-            notes = [f"Golden-Thompson lower bound, ln Z by {log_z.method}"]
-        elif not self._rows_exact:
-            notes = [f"mean-field lower bound, ln Z by {log_z.method}"]
-        if check and self.method == "auto" and log_z.method == "AIS":
-            reverse = self._reverse(rows)
-            gap = reverse.value - log_z.value
-            notes.append(f"reverse AIS gives {value - gap:.2f} +- {reverse.stderr:.2f}")
-            if gap > 1 + 3 * np.hypot(log_z.stderr, reverse.stderr):
-                stderr = float(np.hypot(stderr, gap / 2))
-                warnings.warn(
-                    f"AIS and reverse AIS differ by {gap:.1f} nats, so the likelihood may be too"
-                    " high by as much. Pass a larger n_steps to log_likelihood.",
-                    stacklevel=4,
-                )
+    def mean(self, rows: Rows, warn: bool = True) -> Estimate:
+        draws, found = self._unnormalised(rows).mean(axis=1), self._log_z(rows, warn)
+        found = replace(found, value=float(draws.mean() - found.value))
+        quantum = self.machine.problem.gamma > 0
+        if not self.exact and (quantum or not self._rows_exact):
+            kind = "Golden-Thompson" if quantum else "mean-field"
+            found = replace(
+                found, method=f"{kind} lower bound, ln Z by {found.method}", bound="lower"
+            )
         if len(draws) > 1:
-            stderr = float(np.hypot(stderr, draws.std(ddof=1) / np.sqrt(len(draws))))
-            notes.append(f"average over {len(draws)} binarisations of grey values")
-        return Estimate(float(value), stderr, "; ".join(notes))
+            stderr = float(np.hypot(found.stderr, draws.std(ddof=1) / np.sqrt(len(draws))))
+            method = f"{found.method}; average over {len(draws)} binarisations of grey values"
+            found = replace(found, stderr=stderr, method=method)
+        return found
 
-    def _log_z(self, rows: Rows) -> Estimate:
-        return self._reverse(rows) if self.method == "reverse-ais" else self._forward[0]
+    def _log_z(self, rows: Rows, warn: bool) -> Estimate:
+        if self.exact:
+            return self._exact_log_z
+        found = self._annealed = self._annealed or self._anneal(rows)
+        if self.method != "auto":
+            found = checked(
+                self._forward[0] if self.method == "ais" else self._reverse(rows), found
+            )
+        if warn and not found.converged:
+            warn_of_disagreement(
+                f"The likelihood by {found.method}", f"about {found.stderr:.2g} nats"
+            )
+        return found
 
     @cached_property
     def _spectrum(self) -> Spectrum:
         return Spectrum(self.machine.problem)
 
     @cached_property
+    def _exact_log_z(self) -> Estimate:
+        problem = self.machine.problem
+        diagonalised = problem.gamma > 0 and problem.graph.n_edges > 0
+        log_z = self._spectrum.log_z if diagonalised else exact_log_z(problem)
+        return Estimate(float(log_z[0]), 0.0, "exact")
+
+    def _anneal(self, rows: Rows) -> Estimate:
+        machine, rng = self.machine, stream(self.seed, "ln Z")
+        visible = 2 * rows.take(rng.permutation(rows.n_rows)[:N_CHAINS]) - 1
+        hints = hints_for(machine, self._chains, visible, rng)
+        target = max(0.05, 0.002 * n_enumerated(machine.problem))
+        return annealed_log_z(
+            Path.to(machine.problem, machine.base_fields), hints, self._effort, target, rng
+        )
+
+    @cached_property
     def _forward(self) -> tuple[Estimate, int]:
-        problem, rng = self.machine.problem, stream(self.seed, "ln Z")
-        if self.exact:
-            diagonalised = problem.gamma > 0 and problem.graph.n_edges > 0
-            log_z = self._spectrum.log_z if diagonalised else exact_log_z(problem)
-            return Estimate(float(log_z[0]), 0.0, "exact"), 0
-        if problem.gamma > 0:
-            free = estimate_free_energy(problem, QuantumAnnealer(), rng, tolerance=0.002)
-            return replace(free, value=-free.value), 0
-        return forward_ais(problem, self.machine.base_fields, rng, self.n_steps)
+        machine = self.machine
+        return forward_ais(
+            machine.problem, machine.base_fields, stream(self.seed, "ln Z"), self.n_steps
+        )
 
     def _reverse(self, rows: Rows) -> Estimate:
         machine, rng = self.machine, stream(self.seed, "reverse AIS")

@@ -1,22 +1,36 @@
 """A number with its error and its origin."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """`stderr` is the Monte Carlo standard error: 0 when nothing was sampled.
-
-    `method` says how `value` was found, and contains "bound" if it is one.
+    """
+    Attributes
+    ----------
+    stderr
+        The Monte Carlo standard error, widened to cover any disagreement between the two starts
+        from which the value was sampled. It is 0 when nothing was sampled.
+    method
+        How `value` was found, in words. They contain "bound" if it is one.
+    converged
+        False if the two starts still disagreed at the limit of effort.
+    bound
+        "lower" or "upper" if `value` estimates such a bound, and not the quantity itself.
     """
 
     value: float
     stderr: float
     method: str
+    converged: bool = True
+    bound: Literal["lower", "upper"] | None = None
 
     def __float__(self) -> float:
         return self.value
 
     def __str__(self) -> str:
         error = f" +- {self.stderr:.2g}" if self.stderr else ""
-        return f"{self.value:.4f}{error} ({self.method})"
+        return (
+            f"{self.value:.4f}{error} ({self.method}{'' if self.converged else '; not converged'})"
+        )

@@ -1,14 +1,33 @@
 """networkx graphs as our graphs, and as plain settings for a file."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import networkx as nx
 import numpy as np
-from dimod.variables import deserialize_variable, serialize_variable
+from dimod.variables import serialize_variable
 
 from qbm.ising.graph import SparseGraph
 from qbm.support.errors import InputError
+
+
+def in_unit_order(labels: Iterable[Hashable]) -> list[Any]:
+    """As they come, unless they are 0 to n - 1, in which case label k is unit k."""
+    listed = list(labels)
+    return list(range(len(listed))) if set(listed) == set(range(len(listed))) else listed
+
+
+def stored_label(label: Hashable) -> Any:
+    """dimod's own form would turn a frozenset into a tuple."""
+    if isinstance(label, frozenset):
+        return {"frozenset": sorted(map(stored_label, label), key=repr)}
+    return list(map(stored_label, label)) if isinstance(label, tuple) else serialize_variable(label)
+
+
+def restored_label(stored: Any) -> Hashable:
+    if isinstance(stored, dict):
+        return frozenset(map(restored_label, stored["frozenset"]))
+    return tuple(map(restored_label, stored)) if isinstance(stored, list | tuple) else stored
 
 
 def index_graph(graph: nx.Graph, nodes: Sequence[Hashable]) -> SparseGraph:
@@ -23,13 +42,13 @@ def index_graph(graph: nx.Graph, nodes: Sequence[Hashable]) -> SparseGraph:
 def graph_settings(graph: nx.Graph) -> dict[str, Any]:
     nodes = list(graph)
     return {
-        "nodes": [serialize_variable(v) for v in nodes],
+        "nodes": [stored_label(v) for v in nodes],
         "edges": index_graph(graph, nodes).edges,
     }
 
 
 def graph_from_settings(settings: dict[str, Any]) -> nx.Graph:
-    nodes = [deserialize_variable(node) for node in settings["nodes"]]
+    nodes = [restored_label(node) for node in settings["nodes"]]
     graph = nx.empty_graph(nodes)
     graph.add_edges_from((nodes[u], nodes[v]) for u, v in settings["edges"])
     return graph

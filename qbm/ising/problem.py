@@ -8,6 +8,8 @@ import numpy as np
 from qbm.ising.graph import Array, Graph
 from qbm.support.errors import InputError
 
+MAX_BIAS = 1e15  # its square is still a number in single precision
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -45,8 +47,14 @@ class Problem:
             )
 
     def check_finite(self) -> None:
-        if not np.isfinite(self.fields.sum() + self.couplings.sum() + self.offset.sum()):
+        largest = np.max([np.abs(part).max(initial=0) for part in (self.fields, self.couplings)])
+        if not np.isfinite(largest + self.offset.sum()):
             raise InputError("The problem has a field, coupling or offset that is NaN or infinite.")
+        if largest * max(self.beta, 1) > MAX_BIAS:
+            raise InputError(
+                f"The problem has a bias of {largest:.3g} at beta {self.beta:g}. The limit is"
+                f" {MAX_BIAS:g}, for a bias and for beta times a bias. Rescale the model."
+            )
 
     @classmethod
     def single(

@@ -8,11 +8,16 @@ from typing import Any, Self
 
 import networkx as nx
 import numpy as np
-from dimod.variables import deserialize_variable, serialize_variable
 
+from qbm.evaluation.costs import enumerates
 from qbm.evaluation.free_energy import check_equilibrium, integrate
 from qbm.ising import Array, Ensemble, Moments, Problem
-from qbm.ising.networks import graph_from_settings, graph_settings
+from qbm.ising.networks import (
+    graph_from_settings,
+    graph_settings,
+    restored_label,
+    stored_label,
+)
 from qbm.rl.agent import Agent, Values
 from qbm.rl.counting import counted_free_energy
 from qbm.rl.experience import Transitions
@@ -20,7 +25,7 @@ from qbm.rl.layouts import Layout, from_graph, layered
 from qbm.samplers import Sampler, SamplerLike, resolve
 from qbm.samplers.account import Account
 from qbm.samplers.base import shown
-from qbm.samplers.exact import exact_cost, exact_log_z, solve
+from qbm.samplers.exact import exact_log_z, solve
 from qbm.samplers.parameters import HoldsSampler
 from qbm.samplers.registry import charged_to, split_text
 from qbm.samplers.stored import describe, restore
@@ -28,7 +33,7 @@ from qbm.support.errors import InputError, check_choice, check_count, check_numb
 from qbm.support.state import State, nest, unnest
 
 _SIZES = {"rbm": (16,), "dbm": (8, 8), "qbm": (8, 8)}
-_EXACT_BELOW = 2.0**19  # per problem, in the nanoseconds of `exact_cost`
+_SWEEPS_PER_PROBLEM = 1000  # over all reads and nodes
 # An agent samples thousands of small problems, and learning averages over their noise.
 _LIGHT_EFFORT: dict[str, dict[str, Any]] = {
     "neal": {"n_reads": 8, "n_sweeps": 15},
@@ -115,7 +120,7 @@ class FreeEnergyAgent(HoldsSampler, Agent):
     def _sampler(self, problem: Problem, learning: bool = True) -> Sampler:
         given = self.sampler
         if given is None or (not learning and resolve(given).abilities.paid):
-            exact = exact_cost(problem) <= _EXACT_BELOW and self.free_energy != "counting"
+            exact = enumerates(problem, _SWEEPS_PER_PROBLEM) and self.free_energy != "counting"
             given = "exact" if exact else "sqa" if problem.gamma else "neal"
         # A question must not move the account of QPU time.
         sampler = charged_to(resolve(given), self._account if learning else Account())
@@ -266,7 +271,7 @@ class FreeEnergyAgent(HoldsSampler, Agent):
     def _params(self) -> dict[str, Any]:
         params = super()._params() | {"sampler": describe(self.sampler)}
         for name in ("state_units", "action_units"):
-            params[name] = params[name] and [serialize_variable(unit) for unit in params[name]]
+            params[name] = params[name] and [stored_label(unit) for unit in params[name]]
         return params | {"graph": self.graph and graph_settings(self.graph)}
 
     @classmethod
@@ -275,7 +280,7 @@ class FreeEnergyAgent(HoldsSampler, Agent):
         agent.sampler, agent._account = restore(params["sampler"]), Account(**settings["account"])
         agent.graph = params["graph"] and graph_from_settings(params["graph"])
         for name in ("state_units", "action_units"):
-            setattr(agent, name, params[name] and tuple(map(deserialize_variable, params[name])))
+            setattr(agent, name, params[name] and tuple(map(restored_label, params[name])))
         if arrays["hidden"].shape != (agent.n_runs, agent._layout.graph.n_edges):
             raise ValueError("the weights do not fit the graph")
         return agent

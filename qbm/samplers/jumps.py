@@ -1,6 +1,6 @@
 """Jumps between modes: Metropolis moves to states near given centres."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,30 +24,58 @@ class Chains(NamedTuple):
         return Chains(*(part.take(indices, axis=0) for part in self))
 
 
+class Proposals:
+    """Independent kept spins in the local fields of each of `centres` (n_centres, n_spins).
+
+    Centres, like chains, are shared in equal, consecutive runs among the rows.
+    """
+
+    def __init__(
+        self, marginal: Marginal, centres: Array, n_slices: int, power: float = 1.0
+    ) -> None:
+        self._batch, self._ring = marginal.problem.batch, marginal.ring(n_slices)
+        self._fields = power * marginal.fields_on_kept(centres, n_slices)
+        self._log_norms = free_spins.log_sums(self._fields, *self._ring).reshape(self._batch, -1)
+
+    def draw(self, n_chains: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Kept spins, and the centre that each came from."""
+        per_row = len(self._fields) // self._batch
+        sources: Array = rng.integers(per_row, size=(n_chains,))
+        if self._batch > 1:
+            sources += per_row * (np.arange(n_chains) * self._batch // n_chains)
+        return free_spins.draw(self._fields[sources], *self._ring, rng), sources
+
+    def _exponents(self, chains: Array) -> Array:
+        lines = chains.astype(np.float32).reshape(self._batch, len(chains) // self._batch, -1)
+        fields = self._fields.reshape(*self._log_norms.shape, lines.shape[2])
+        return lines @ (-self._ring[0] * fields).swapaxes(1, 2)
+
+    def log_each(self, chains: Array) -> Array:
+        """ln q_k(x) of classical chains, as (batch, chains, centres)."""
+        return self._exponents(chains) - self._log_norms[:, None]
+
+    def log_sum(self, chains: Array) -> Array:
+        """ln sum_k q_k(x), as (n_chains,)."""
+        log_q = free_spins.log_sum_exp(self._exponents(chains), -self._log_norms)
+        return log_q + log_kinks(chains, self._ring[1]) if chains.shape[1] > 1 else log_q
+
+
 def jump(
-    marginal: Marginal, chains: Chains, centres: Array, rng: np.random.Generator
+    marginal: Marginal, chains: Chains, centres: Array, rng: np.random.Generator, power: float = 1.0
 ) -> tuple[Chains, Array, Array]:
     """Offer each chain x a state x' near one of `centres` (n_centres, n_spins).
 
-    x' is drawn from q, the mean over the centres of independent kept spins in that centre's local
-    fields, and is accepted with the probability min(1, p*(x') q(x) / (p*(x) q(x'))). That leaves
-    the Boltzmann distribution as it is, whatever the centres are and however they were found.
+    x' is drawn from q, the mean of the centres' `Proposals`, and is accepted with the probability
+    min(1, p*(x') q(x) / (p*(x) q(x'))). That leaves the Boltzmann distribution as it is, whatever
+    the centres are and however they were found. With `power`, the distribution is p* to that power.
 
     Returns the chains, the centre that each was offered, and whether it accepted.
     """
-    n_chains, n_slices, _ = chains.spins.shape
-    (tau, kink), fields = marginal.ring(n_slices), marginal.fields_on_kept(centres)
-    in_slices = fields[:, None].repeat(n_slices, axis=1)
-    sources: Array = rng.integers(len(centres), size=(n_chains,))
-    offered = Chains.weighed(marginal, free_spins.draw(in_slices[sources], tau, kink, rng))
-
-    both = np.concatenate([chains.spins, offered.spins], dtype=np.float32)
-    totals: Any = both.sum(axis=1) if n_slices > 1 else both[:, 0]
-    log_norms = free_spins.log_sums(in_slices, tau, kink)
-    log_q = free_spins.log_sum_exp(totals @ (-tau * fields.T), -log_norms)
-    if n_slices > 1:
-        log_q += log_kinks(both, kink)
-    accepted = _accepts(offered.log_p - chains.log_p + log_q[:n_chains] - log_q[n_chains:], rng)
+    proposals = Proposals(marginal, centres, chains.spins.shape[1], float(power))
+    spins, sources = proposals.draw(len(chains.spins), rng)
+    offered = Chains.weighed(marginal, spins)
+    log_q_ratios = proposals.log_sum(chains.spins) - proposals.log_sum(spins)
+    accepted = _accepts(power * (offered.log_p - chains.log_p) + log_q_ratios, rng)
     refused = np.flatnonzero(~accepted)
     for new, old in zip(offered, chains, strict=True):
         new[refused] = old.take(refused, axis=0)

@@ -10,13 +10,16 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
 from qbm.ising import Array, Graph, LayeredGraph, Problem
 from qbm.ising.graph import as_slice
 from qbm.samplers.kernels import free_spins
+from qbm.samplers.kernels.collapsed import collapsed_sweeps
 from qbm.samplers.kernels.world_lines import kink_weight
 
+_PIN = 12.0  # a field that leaves the other outcome odds of 4e-11
+_NARROW = 3  # summed spins for each kept one
 _DENSE_SHARE = 0.03  # of a matrix's entries, above which BLAS beats a sparse product
 
 
@@ -74,14 +77,29 @@ def _times(spins: Array, matrix: Any) -> Array:
 
 
 class Marginal:
-    """For one problem. Chains of kept spins are (n_chains, n_slices, n_kept)."""
+    """For a batch with one set of couplings.
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, split = problem, _split(problem.graph)
+    Chains of kept spins are (n_chains, n_slices, n_kept), and are shared in equal, consecutive
+    runs among the rows. Where `measured` (batch, n_spins) is +-1, the first slice is held there.
+    """
+
+    def __init__(self, problem: Problem, measured: Array | None = None) -> None:
+        self.problem, split, self._measured = problem, _split(problem.graph), measured
         self.kept, self.summed = split.kept, split.summed
         self._across, self._among = _matrices(problem.graph, problem.couplings[0])
-        fields = problem.fields[0].astype(np.float32)
-        self._own_fields, self._summed_fields = fields[self.kept], fields[self.summed]
+        self._fields = problem.fields.astype(np.float32)[:, None, None]
+
+    def _own_fields(self, part: Array | slice, n_slices: int) -> Array:
+        """(batch, 1, 1 or n_slices, spins in that part)."""
+        if self._measured is None:
+            return self._fields[..., part]
+        fields = self._fields.repeat(n_slices, axis=2)
+        fields[:, 0, 0] -= _PIN / self.ring(n_slices)[0] * self._measured
+        return fields[..., part]
+
+    def _by_row(self, values: Array) -> Array:
+        batch = self.problem.batch
+        return values.reshape(batch, len(values) // batch, *values.shape[1:])
 
     def ring(self, n_slices: int) -> tuple[float, float]:
         """The inverse temperature of one slice, and the weight of a kink between two."""
@@ -93,8 +111,9 @@ class Marginal:
         (n_chains, n_slices, n_kept), (tau, kink) = chains.shape, self.ring(chains.shape[1])
         values = chains.reshape(n_chains * n_slices, n_kept).astype(np.float32)
         fields = _times(values, self._across).reshape(n_chains, n_slices, -1)
-        fields += self._summed_fields
-        energies = values @ self._own_fields
+        self._by_row(fields)[:] += self._own_fields(self.summed, n_slices)
+        lines = self._by_row(values.reshape(chains.shape))
+        energies = np.vecdot(lines, self._own_fields(self.kept, n_slices)).ravel()
         if self._among is not None:
             energies += np.vecdot(values, _times(values, self._among)) / 2
         log_p = free_spins.log_sums(fields, tau, kink)
@@ -103,10 +122,35 @@ class Marginal:
         energies = energies.reshape(n_chains, n_slices).sum(axis=1, dtype=float)
         return log_p - tau * energies + log_kinks(chains, kink), fields
 
-    def fields_on_kept(self, spins: Array) -> Array:
-        """The local fields (n, n_kept) in the states `spins` (n, n_spins), of single precision."""
-        fields = _times(spins[:, self.summed], self._across.T) + self._own_fields
-        return fields if self._among is None else fields + _times(spins[:, self.kept], self._among)
+    def fields_on_kept(self, spins: Array, n_slices: int) -> Array:
+        """The local fields (n, n_slices, n_kept) in the classical states `spins` (n, n_spins)."""
+        spins = spins.astype(np.float32, copy=False)
+        pull = _times(spins[:, self.summed], self._across.T)
+        if self._among is not None:
+            pull += _times(spins[:, self.kept], self._among)
+        fields = pull[:, None].repeat(n_slices, axis=1)
+        self._by_row(fields)[:] += self._own_fields(self.kept, n_slices)
+        return fields
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the kept spins are so few beside the summed ones that those pin them."""
+        n_kept, n_summed = self._across.shape
+        dense = isinstance(self._across, np.ndarray) and not issparse(self._among)
+        return dense and 0 < _NARROW * n_kept <= n_summed
+
+    def swept(
+        self, chains: Array, levels: Array, rng: np.random.Generator, n_threads: int | None
+    ) -> tuple[Array, Array]:
+        """Classical chains after a sweep of p*^l at each level, and the log weights gained."""
+        (log_p, fields), per_row = self.weigh(chains), len(chains) // self.problem.batch
+        own = self._fields[:, 0, 0, self.kept].repeat(per_row, axis=0)
+        among = np.empty((0, 0), np.float32) if self._among is None else self._among
+        spins, gained = collapsed_sweeps(
+            chains[:, 0], fields[:, 0], own, self._across, np.ascontiguousarray(among),
+            float(self.problem.beta), levels, rng, n_threads,
+        )  # fmt: skip
+        return spins[:, None], gained + (levels[-1] - levels[0]) * log_p
 
     def completed(self, chains: Array, fields: Array, rng: np.random.Generator) -> Array:
         """Whole states, with the summed spins drawn in their `fields`."""

@@ -5,7 +5,8 @@ persistent chain cannot change its mode at all. So at each step the chains are
 
 1. reweighted by p*_new / p*_old, as in population annealing with training as the schedule;
 2. resampled, once the effective sample size is under half their number;
-3. offered jumps under a Metropolis test, to states near the data, fresh anneals and scouts;
+3. offered jumps under a Metropolis test, to states near the data, fresh anneals and scouts,
+   and where few are accepted and a wide layer pins the narrow one, single flips of that;
 4. swept at the model's temperature.
 
 Scouts are the likeliest states reached so far by a few sweeps from random starts. A wide model can
@@ -31,6 +32,7 @@ from qbm.support.state import nest, unnest
 _MOST_DATA_CENTRES = 128
 _N_SCOUTS_SENT, _N_SCOUTS_KEPT = 64, 16
 _SETTLING_SWEEPS = 2
+_STUCK = 0.1  # the share of accepted jumps under which single flips are offered as well
 _MEMORY = 0.95  # of the figures in the history: about twenty steps
 
 
@@ -145,6 +147,10 @@ class Population(Sampler):
             n_accepted = int(np.count_nonzero(theirs))
             _average(state, anneal_acceptance=n_accepted / n_offered)
             _count(state, anneal_proposals=n_offered, anneal_accepted=n_accepted)
+
+        if state["shown/acceptance"] < _STUCK and problem.gamma == 0 and marginal.is_narrow:
+            flipped, _ = marginal.swept(chains.spins[:, :1], np.ones(1), rng, n_threads=1)
+            chains = Chains.weighed(marginal, flipped)
 
         swept = self._swept(marginal, chains, self.n_sweeps, rng)
         chains = Chains.weighed(marginal, _slices(swept)[..., marginal.kept])

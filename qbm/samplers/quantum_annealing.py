@@ -64,7 +64,7 @@ class QuantumAnnealer(SweepingSampler):
 
     @property
     def abilities(self) -> Abilities:
-        return Abilities(transverse_field=True, starts=True, sweep=self._sweep)
+        return Abilities(transverse_field=True, starts=True, sweep=self.sweep)
 
     def slices_for(self, problem: Problem) -> int:
         if self.n_slices is not None:
@@ -78,14 +78,8 @@ class QuantumAnnealer(SweepingSampler):
         return n_slices
 
     def read(
-        self,
-        problem: Problem,
-        state: State,
-        rng: np.random.Generator,
-        initial: Array | None = None,
-        measured: Array | None = None,
+        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
     ) -> tuple[WorldLines, State]:
-        """Where `measured` (batch, n_spins) is +-1, the reads are conditioned on that outcome."""
         check_starts(self, problem, initial)
         starts = None if initial is None else initial[:, :, None]
         levels = ramp(problem, self.n_sweeps, self.start)
@@ -95,17 +89,21 @@ class QuantumAnnealer(SweepingSampler):
         gammas[:n_falling] = np.linspace(first, problem.gamma, n_falling, endpoint=False)
         slices = anneal_world_lines(
             problem, levels, gammas, self.n_reads, self.slices_for(problem), rng, starts,
-            measured, self.n_threads,
+            None, self.n_threads,
         )  # fmt: skip
         return WorldLines.from_slices(problem, slices), state
 
-    def _sweep(
-        self, problem: Problem, starts: Array, n_sweeps: int, rng: np.random.Generator
-    ) -> WorldLines:
-        """World lines gain slices as the weights grow, and never lose one."""
+    def sweep(
+        self, problem: Problem, starts: Array, n_sweeps: int, rng: np.random.Generator,
+        measured: Array | None = None,
+    ) -> WorldLines:  # fmt: skip
+        """World lines gain slices as the weights grow, and never lose one.
+
+        Where `measured` (batch, n_spins) is +-1, they are conditioned on that outcome.
+        """
         _, n_chains, n_slices, _ = starts.shape
         slices = anneal_world_lines(
             problem, np.ones(n_sweeps), np.full(n_sweeps, float(problem.gamma)), n_chains,
-            max(n_slices, self.slices_for(problem)), rng, starts, None, self.n_threads,
+            max(n_slices, self.slices_for(problem)), rng, starts, measured, self.n_threads,
         )  # fmt: skip
         return WorldLines.from_slices(problem, slices)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.special import softmax
 
+from qbm.evaluation.costs import enumerates
 from qbm.ising import Array, Moments, Problem
 from qbm.ising.ensemble import draw_spins, uncoupled_log_z
 from qbm.ising.spectrum import likelihood_derivatives
@@ -21,7 +22,7 @@ from qbm.support.errors import InputError, check_choice
 from qbm.support.state import State, nest, unnest
 
 DATA_PHASES = ("auto", "exact", "sampler", "mean-field")
-_SMALL = 2.0**15  # per row, in the nanoseconds of `exact_cost`
+_SWEEPS_PER_ROW = 100  # of an annealer, or their like in mean field
 _READS_PER_ROW = 2
 
 
@@ -107,7 +108,10 @@ class Generative:
         self._model = machine.problem
         self._any_row = self._clamp.apply(machine.problem, np.zeros((1, 1, machine.n_visible)))
         cost, quantum = exact_cost(self._any_row), machine.problem.gamma > 0
-        if cost == 0 or (data_phase == "auto" and (cost <= _SMALL or self._abilities.exact)):
+        if cost == 0 or (
+            data_phase == "auto"
+            and (enumerates(self._any_row, _SWEEPS_PER_ROW) or self._abilities.exact)
+        ):
             data_phase = "exact"
         elif data_phase == "auto":
             data_phase = "sampler" if quantum or len(machine.graph.colours) > 2 else "mean-field"

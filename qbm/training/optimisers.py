@@ -21,7 +21,8 @@ from qbm.training.objectives import Gradient
 from qbm.training.whitening import damped_part, strong_directions
 
 _CENTRE_RATE = 0.05
-_INPUTS_PER_BIAS_STEP = 32
+_FEW_INPUTS = 64
+_LARGEST_BIAS_FACTOR = 64
 
 
 class Optimiser(Protocol):
@@ -43,7 +44,7 @@ def default_learning_rate(n_weights: int) -> float:
 
 def default_weight_decay(n_rows: int) -> float:
     """A prior of fixed width, so that plentiful data is not overruled."""
-    return min(1e-4, 0.2 / n_rows)
+    return min(2e-4, 0.3 / n_rows)
 
 
 def _data_centre(graph: Graph, means: Array, n_rows: int) -> Array:
@@ -123,7 +124,7 @@ def _bias_factors(graph: Graph, n_visible: int) -> Array:
     """A hidden unit's weights together move its field far more than one step of its bias would."""
     ones = np.ones((1, 1, graph.n_spins), np.float32)
     degrees = graph.neighbour_sums(np.ones((1, graph.n_edges), np.float32), ones)[0, 0]
-    factors = np.clip(degrees / _INPUTS_PER_BIAS_STEP, 1, _INPUTS_PER_BIAS_STEP)
+    factors = np.clip((degrees / _FEW_INPUTS) ** 2, 1, _LARGEST_BIAS_FACTOR)
     factors[:n_visible] = 1
     return factors
 
@@ -132,8 +133,8 @@ def _bias_factors(graph: Graph, n_visible: int) -> Array:
 class CentredAdam:
     """Adam on the centred gradient, from a model of independent units.
 
-    With `whitened`, the data's strongest directions are damped, and hidden biases take steps in
-    proportion to their units' inputs.
+    With `whitened`, the data's strongest directions are damped, and hidden biases take larger
+    steps where their units have many inputs.
     """
 
     learning_rate: float

@@ -8,18 +8,16 @@ from typing import Any, Protocol
 import numpy as np
 
 from qbm.data.rows import Batches
-from qbm.evaluation.moments import model_moments
 from qbm.ising import Array, Estimate, Problem
-from qbm.ising.ensemble import draw_spins
 from qbm.ising.graph import sampling_precision
 from qbm.models.machine import Machine
 from qbm.samplers.abilities import Limits, Plan
 from qbm.samplers.base import Sampler, shown
-from qbm.samplers.mean_field import mean_field
 from qbm.support.errors import DivergenceError
 from qbm.support.randomness import stream
 from qbm.support.state import State, nest, unnest
 from qbm.training.convergence import Schedule, followed, gap_and_noise
+from qbm.training.miss import largest_miss
 from qbm.training.objectives import Objective, source_of, tightest_limits
 from qbm.training.optimisers import Optimiser, clip_to_limits
 
@@ -141,29 +139,10 @@ class BoltzmannStage:
         } | found
 
     def miss(self, state: State) -> Estimate | None:
-        """The largest gap from the data in the chance that a unit or a coupled pair is on."""
         machine, rng = Machine.from_state(state, self.initial.graph), stream(self.seed, "miss")
         visible = (2 * self._some_rows(2048) - 1).astype(sampling_precision(machine.graph))
-        means, pairs = np.zeros(machine.graph.n_spins), np.zeros(machine.graph.n_edges)
-        for part in np.array_split(visible, -(-len(visible) // 256)):
-            if (goal := self.objective.goal(machine, part, rng)) is None:
-                return None
-            share = len(part) / len(visible)
-            means, pairs = means + share * goal.means[0], pairs + share * goal.pairs[0]
-
-        def near_data() -> Array:
-            clamp, rows = machine.visible_clamp(), visible[:512]
-            hidden = mean_field(clamp.apply(machine.problem, rows[None])).means
-            return draw_spins(clamp.fill(rows, hidden), rng)
-
-        model, stderr = model_moments(machine, unnest("samplers/model", state), near_data, rng)
-        means, pairs = means - model.means[0], pairs - model.pairs[0]
-        ends = np.array([[means, np.ones(len(means))]])
-        both_on = (pairs + machine.graph.pair_sums(ends, ends[:, ::-1].copy())[0]) / 4
-        largest = max(np.abs(means).max() / 2, np.abs(both_on).max(initial=0))
-        of_rows = 0.25 * (1 / len(visible) - 1 / self.batches.n_rows)
-        method = "population" if stderr else "exact"
-        return Estimate(float(largest), float(np.sqrt(stderr**2 + of_rows)), method)
+        chains = unnest("samplers/model", state)
+        return largest_miss(machine, self.objective, visible, self.batches.n_rows, chains, rng)
 
 
 def check_finite(arrays: Iterable[Array], step: int) -> None:

@@ -55,6 +55,23 @@ def test_a_spreadsheet_is_sampled_and_imputed_in_its_own_values(cli, survey):
     assert "exists" in cli("impute", "run", "holes.csv", "--out", "holes.csv", status=2).stderr
 
 
+def test_conditional_draws_and_several_imputations(cli, survey):
+    cli("train", "survey.csv", *QUICK, "--updates", 300, "--out", "run")
+    drawn = printed(cli("sample", "run", "--n", 50, "--given", "smoker=no", "--sampler", "neal"))
+    assert set(drawn["smoker"]) == {"no"} and (drawn["dose"] < 20).mean() > 0.9
+    assert "smoker=VALUE" in cli("sample", "run", "--given", "smoker", status=2).stderr
+    survey[:3].assign(dose=None).to_csv("holes.csv", index=False)
+    filled = printed(cli("impute", "run", "holes.csv", "--draws", 8))
+    assert filled["draw"].tolist() == np.repeat(range(1, 9), 3).tolist()
+    assert filled["id"].tolist() == ["0000", "0001", "0002"] * 8 and filled["dose"].nunique() > 3
+    cli("train", "survey.csv", *QUICK, "--updates", 300, "--label", "smoker", "--out", "labelled")
+    assert printed(cli("sample", "labelled", "--given", "smoker=yes"))["dose"].median() > 20
+    cli("train", "bars-and-stripes", *QUICK, "--out", "bars")
+    assert set(printed(cli("sample", "bars", "--given", "column2=1"))["column2"]) == {1}
+    scored = json.loads(cli("evaluate", "bars", "bars-and-stripes", "--json").stdout)
+    assert (scored["method"], scored["bound"], scored["converged"]) == ("exact", None, True)
+
+
 def test_a_classifier_matches_columns_by_name(cli, survey):
     result = cli(
         "train",

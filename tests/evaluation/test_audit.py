@@ -63,8 +63,8 @@ def test_an_anneal_that_is_too_short_for_its_barriers_fails():
     assert qbm.audit("sa:n_sweeps=2000", bqm, random_state=0).passed
 
 
-def test_a_model_too_large_to_enumerate_is_audited_against_tempering():
+def test_a_model_too_large_to_enumerate_is_audited_against_a_population():
     bqm = to_bqm(random_problem(LayeredGraph((25, 25)), scale=0.25))
     result = qbm.audit("sa", bqm, n_reads=1000, random_state=0)
-    assert result.passed and result.reference == "parallel tempering"
+    assert result.passed and result.reference == "population annealing"
     assert not qbm.audit("cd", bqm, n_reads=1000, random_state=0).passed

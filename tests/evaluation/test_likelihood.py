@@ -61,7 +61,7 @@ def test_ais_and_reverse_ais_agree_with_enumeration():
 
 def test_large_models_say_how_they_were_scored(rng):
     rows = rng.integers(2, size=(4, 30))
-    assert rbm(30, 30, 0.1).log_likelihood(rows).method.startswith("AIS; reverse AIS gives")
+    assert rbm(30, 30, 0.1).log_likelihood(rows).method == "population annealing"
     deep = qbm.DBM((25, 25), sampler="cd", n_updates=1).fit(rows)
     assert "mean-field lower bound" in deep.log_likelihood(rows).method
     assert "lower bound" in qbm.QBM(3, n_updates=1).fit(rows).log_likelihood(rows).method

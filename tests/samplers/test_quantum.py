@@ -51,7 +51,7 @@ def test_the_papers_field_schedule_ends_in_equilibrium(rng):
 def test_measured_spins_give_the_true_conditional(rng):
     problem = random_problem(GRAPHS["rbm"], gamma=1.5, scale=0.8)
     measured = np.array([[1, -1, 0, 0, 0, 0, 0]])
-    spins = QuantumAnnealer(n_reads=8000).read(problem, {}, rng, measured=measured)[0].spins[0]
+    spins = QuantumAnnealer().sweep(problem, np.ones((1, 8000, 1, 7)), 30, rng, measured).spins[0]
     states = reference.all_spins(7)
     weights = reference.probabilities(problem) * (states[:, :2] == [1, -1]).all(axis=1)
     error = np.abs(spins.mean(axis=0) - np.average(states, axis=0, weights=weights))

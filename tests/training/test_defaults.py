@@ -14,9 +14,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
 import qbm
-from qbm.evaluation import moments
 from qbm.samplers import Annealer, Population, annealing
 from qbm.samplers import population as population_module
+from qbm.training import miss
 from qbm.training.whitening import damped_part, strong_directions
 from tests.reference import GRAPHS
 from tests.trained import clusters, shares_of, two_modes
@@ -98,10 +98,10 @@ def test_a_fit_goes_on_only_if_nobody_chose_its_length_and_resumes_there(tmp_pat
     assert model.set_params(n_updates=40).fit(rows).history_["update"].max() == 40
 
 
-@pytest.mark.parametrize("affordable", [np.inf, 0])
+@pytest.mark.parametrize("exact", [True, False])
 @pytest.mark.parametrize("sampler", ["sa", "gibbs", "sa:population=false"])
-def test_the_miss_is_the_true_one_whatever_the_sampler(sampler, affordable, monkeypatch, recwarn):
-    monkeypatch.setattr(moments, "_AFFORDABLE", affordable)
+def test_the_miss_is_the_true_one_whatever_the_sampler(sampler, exact, monkeypatch, recwarn):
+    monkeypatch.setattr(miss, "enumerates", lambda *_: exact)
     rows = clusters(100, [0.6, 0.3, 0.1])[0]
     model = qbm.RBM(6, sampler=sampler, n_updates=600, random_state=0).fit(rows)
     last, drawn = model.history_.iloc[-1], model.sample(20_000)

@@ -47,25 +47,32 @@ def _copy(source: Array, target: Array) -> None:
         target[i] = source[i]
 
 
+@inlined
+def log_cosh_sum(row: Array, beta: float, lanes: Array) -> float:
+    """sum_j ln 2 cosh(beta row_j), for a `row` of whole vectors. `lanes` is scratch."""
+    n_blocks, total = len(row) // LANES, 0.0
+    for first in range(0, n_blocks, _BLOCKS_PER_LOG):
+        sizes, product = splat(np.float32(0)), splat(np.float32(1))
+        for block in range(first, min(first + _BLOCKS_PER_LOG, n_blocks)):
+            size = magnitude(load(row, block))
+            sizes = sizes + size
+            product = fma(product, exp2(size * (-2 * LOG2_E * beta)), product)
+        store(lanes, 0, product)
+        even = odd = 1.0
+        for lane in range(0, LANES, 2):
+            even, odd = even * lanes[lane], odd * lanes[lane + 1]
+        total += beta * lane_sum(sizes) + math.log(even * odd)
+    return total
+
+
 @kernel
 def _log_cosh_sums(fields: Array, beta: float) -> Array:
     n_rows, _, n_spins = fields.shape
-    n_blocks = -(-n_spins // LANES)
-    row, lanes = np.zeros(n_blocks * LANES, np.float32), np.empty(LANES, np.float32)
+    row, lanes = np.zeros(-(-n_spins // LANES) * LANES, np.float32), np.empty(LANES, np.float32)
     sums = np.full(n_rows, (n_spins - len(row)) * math.log(2))
     for r in range(n_rows):
         _copy(fields[r, 0], row)
-        for first in range(0, n_blocks, _BLOCKS_PER_LOG):
-            sizes, product = splat(np.float32(0)), splat(np.float32(1))
-            for block in range(first, min(first + _BLOCKS_PER_LOG, n_blocks)):
-                size = magnitude(load(row, block))
-                sizes = sizes + size
-                product = fma(product, exp2(size * (-2 * LOG2_E * beta)), product)
-            store(lanes, 0, product)
-            even = odd = 1.0
-            for lane in range(0, LANES, 2):
-                even, odd = even * lanes[lane], odd * lanes[lane + 1]
-            sums[r] += beta * lane_sum(sizes) + math.log(even * odd)
+        sums[r] += log_cosh_sum(row, beta, lanes)
     return sums
 
 
@@ -129,16 +136,15 @@ def _draw_rings(fields: Array, tau: float, kink: float, seeds: Array) -> Array:
 
 @kernel
 def log_sum_exp(terms: Array, shifts: Array) -> Array:
-    """ln sum_k exp(terms[r, k] + shifts[k]) for each row r."""
-    n_blocks = -(-len(shifts) // LANES)
-    row, padded = (
-        np.zeros(n_blocks * LANES, np.float32),
-        np.full(n_blocks * LANES, np.float32(-1e30)),
-    )
-    _copy(shifts, padded)
-    sums, lanes = np.empty(len(terms)), np.empty(LANES, np.float32)
-    for r in range(len(terms)):
-        _copy(terms[r], row)
+    """ln sum_k exp(terms[b, r, k] + shifts[b, k]), as a flat array over b and r."""
+    (batch, per_row, n_terms), lanes = terms.shape, np.empty(LANES, np.float32)
+    n_blocks, sums = -(-n_terms // LANES), np.empty(batch * per_row)
+    row = np.zeros(n_blocks * LANES, np.float32)
+    padded = row - np.float32(1e30)
+    for r in range(len(sums)):
+        if r % per_row == 0:
+            _copy(shifts[r // per_row], padded)
+        _copy(terms[r // per_row, r % per_row], row)
         largest, total = splat(np.float32(-np.inf)), splat(np.float32(0))
         for block in range(n_blocks):
             term = load(row, block) + load(padded, block)

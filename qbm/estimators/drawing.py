@@ -1,0 +1,99 @@
+"""What `sample` means for every estimator that has a Boltzmann machine."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qbm.estimators.base import Estimator
+from qbm.evaluation.hints import training_chains
+from qbm.evaluation.inference import Questions
+from qbm.ising import Array
+from qbm.models.machine import Machine
+from qbm.samplers import SamplerLike, resolve
+from qbm.support.compute import serial_blas
+from qbm.support.errors import InputError, check_count, check_positive, unknown
+from qbm.support.randomness import RandomState, as_seed, stream
+from qbm.support.state import State, unnest
+
+MAX_SAMPLED_CELLS = 500_000_000
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MachineEstimator(Estimator):
+    """An estimator whose last stage is one machine."""
+
+    @property
+    def machine_(self) -> Machine:
+        """The parameters in spin units, visible units first. A classifier's classes end those."""
+        return Machine.from_state(self._states()[-1])
+
+    def _chains(self) -> State:
+        return unnest("samplers/model", self._states()[-1])
+
+    def _questions(self, beta: float = 1.0) -> Questions:
+        machine = self.machine_
+        hints = training_chains(machine, self._chains(), stream(self.seed_, "hints"))
+        return Questions.to(machine, hints, beta)
+
+    def _next_seed(self, random_state: RandomState) -> int:
+        """A seeded model steps through a sequence, which begins again on fitting or loading."""
+        if random_state is not None or self.random_state is None:
+            return as_seed(random_state)
+        self._n_calls += 1
+        return as_seed(stream(self.seed_, "calls", self._n_calls))
+
+    def _draw(
+        self, row: Array, n_samples: int, rng: np.random.Generator, n_sweeps: int | None,
+        beta: float, sampler: SamplerLike,
+    ) -> Array:  # fmt: skip
+        check_count("n_samples", n_samples, high=MAX_SAMPLED_CELLS // self.machine_.graph.n_spins)
+        check_count("n_sweeps", 1 if n_sweeps is None else n_sweeps, high=10**8)
+        check_positive("beta", beta)
+        chosen = None if sampler is None else resolve(sampler)
+        with serial_blas():
+            return self._questions(beta).draw(row, n_samples, n_sweeps, chosen, rng)
+
+    def _log_odds_of_units(self, spins: Array, beta: float = 1.0) -> Array:
+        """(rows, n_visible): of each unit being on, given the others in `spins` (rows, n_spins)."""
+        machine = self.machine_
+        fields = machine.problem.local_fields(spins[None], np.arange(machine.n_visible))
+        return -2 * beta * fields[0]
+
+    def _given_row(self, given: Any, labels: Sequence[Hashable] | None = None) -> Any:
+        """One row in the form of the training data, with NaN where it is free."""
+        names: list[Any] = list(labels or range(self.n_features_in_))
+        if self.encoding_:
+            names = list(self.feature_names_in_)
+        if isinstance(given, pd.DataFrame) and len(given) == 1:
+            given = given.to_dict("records")[0]
+        if isinstance(given, pd.Series):
+            given = given.to_dict()
+        if given is None or isinstance(given, Mapping):
+            cells, places = [np.nan] * len(names), {str(name): k for k, name in enumerate(names)}
+            for name, value in (given or {}).items():
+                if str(name) not in places:
+                    raise unknown("column", name, names)
+                cells[places[str(name)]] = value
+        elif len(cells := list(np.ravel(np.asarray(given, object)))) != len(names):
+            raise InputError(
+                f"given must be one row of {len(names):,} values, with NaN where they are free, or"
+                f" a dictionary of columns, not {len(cells):,} values."
+            )
+        if self.encoding_:
+            return pd.DataFrame([cells], columns=names)
+        try:
+            return np.array([cells], float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"given must hold numbers: {error}.") from error
+
+    def _as_table(self, units: Array, row: pd.DataFrame) -> pd.DataFrame:
+        """A given number stays as it is, where its bin's median would stand."""
+        assert self.encoding_
+        table = self.encoding_.decode(units)
+        for column, _ in self.encoding_.used:
+            if column.kind not in ("binary", "category") and row[column.name].notna().all():
+                table[column.name] = pd.to_numeric(row[column.name]).item()
+        return table

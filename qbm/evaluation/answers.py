@@ -1,0 +1,198 @@
+"""ln Z and samples of a problem: exact where that is cheap, and otherwise annealed and checked.
+
+The anneals grow fourfold until their two starts agree, or until the next would pass the effort.
+"""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from qbm.evaluation.annealing import Annealing
+from qbm.evaluation.costs import enumerates
+from qbm.evaluation.path import Path
+from qbm.ising import Array, Estimate, Problem
+from qbm.samplers.quantum_annealing import trotter_error
+
+METHOD = "population annealing"
+MAX_SWEEPS = 2**16
+# Between two draws from one chain: this long, or longer if all the draws take only seconds.
+_NANOSECONDS_PER_DRAW, _NANOSECONDS_FOR_ALL_DRAWS = 1.2e5, 4e9
+_N_SNAPSHOTS = 4
+
+
+@dataclass(frozen=True)
+class Effort:
+    """`n_chains` for each row, and anneals of `first` sweeps and up.
+
+    `seconds` limits the estimated CPU time of one anneal of a row. A whole answer may take about
+    three times that. `usual` is about the sweeps of all chains in an ordinary answer. `fixed` is a
+    length that a user chose, and that does not grow.
+    """
+
+    n_chains: int
+    first: int
+    seconds: float
+    n_scouts: int
+    usual: int = 0
+    fixed: int | None = None
+
+    def enumerates(self, problem: Problem) -> bool:
+        return enumerates(problem, self.usual)
+
+    def lengths(self, path: Path) -> Iterator[int]:
+        longest = min(1e9 * self.seconds / path.cost(self.n_chains), MAX_SWEEPS)
+        yield (n_sweeps := self.fixed or self.first)
+        while 2 * n_sweeps <= longest and not self.fixed:
+            yield (n_sweeps := int(min(4 * n_sweeps, longest)))
+
+
+FULL = Effort(n_chains=256, first=100, seconds=20.0, n_scouts=1024, usual=1_000_000)
+EACH_ROW = Effort(n_chains=96, first=24, seconds=0.25, n_scouts=64, usual=10_000)
+# For the reports of a fit.
+PASSING = Effort(n_chains=128, first=50, seconds=0.6, n_scouts=512, usual=100_000)
+
+
+def warn_of_disagreement(subject: str, size: str) -> None:
+    warnings.warn(
+        f"{subject} did not converge: at the limit of effort, a second way to the same answer still"
+        f" differs by {size}.",
+        ConvergenceWarning,
+        stacklevel=4,
+    )
+
+
+def checked(estimate: Estimate, other: Estimate, tolerance: float = 0.0) -> Estimate:
+    """`estimate`, with an error that covers whatever gap to `other` their noise cannot explain."""
+    gap, noise = abs(estimate.value - other.value), math.hypot(estimate.stderr, other.stderr)
+    agreed = gap <= max(3 * noise, tolerance)
+    unexplained = math.sqrt(max(gap**2 - 4 * noise**2, 0)) if agreed else gap
+    converged = agreed and estimate.converged and other.converged
+    stderr = math.hypot(estimate.stderr, unexplained, 0 if other.converged else other.stderr)
+    return replace(estimate, stderr=stderr, converged=converged)
+
+
+def annealed_log_z(
+    path: Path, hints: Array | None, effort: Effort, target: float, rng: np.random.Generator
+) -> Estimate:
+    """Of a single problem. `target` is the error to aim for, and a gap too small to pursue."""
+    run = Annealing.begin(path, effort.n_chains, hints, effort.n_scouts, rng)
+    trotter = trotter_error(path.problem, path.n_slices) * path.problem.n_spins
+    for n_sweeps in effort.lengths(path):
+        cooled = run.cool(n_sweeps)
+        run.learn_from(cooled.states)
+        run.cold = run.hold(run.cold, n_sweeps // 4)
+        forward, backward = (
+            Estimate(float(log_z[0]), math.sqrt(variance[0]), METHOD)
+            for log_z, variance in (cooled[1:], run.melt(n_sweeps))
+        )
+        found = checked(forward, backward, target)
+        # When a few families hold all the weight, their shares no longer tell the error.
+        if forward.stderr > 0.3:
+            gap = abs(forward.value - backward.value) + backward.stderr
+            found = Estimate(forward.value, math.hypot(forward.stderr, gap), METHOD, gap <= target)
+        if found.converged and found.stderr <= target:
+            break
+    return replace(found, stderr=math.hypot(found.stderr, trotter))
+
+
+class Settled(NamedTuple):
+    """Draws `spins` (batch, n_draws, n_spins), and `means` (batch, n_spins) over a longer stretch.
+
+    `gaps` (batch,) is the largest difference between the two starts in the chance that a unit is
+    on, and `agreed` says where noise explains it.
+    """
+
+    spins: Array
+    means: Array
+    gaps: Array
+    agreed: Array
+
+    @classmethod
+    def exactly(cls, spins: Array, means: Array) -> "Settled":
+        return cls(spins, means, np.zeros(len(means)), np.ones(len(means), bool))
+
+
+def compared(first: Array, second: Array, n_first: float, n_second: float) -> tuple[Array, Array]:
+    """`gaps` and `agreed` for two sets of mean spins (batch, n_spins), of so many reads each."""
+    squares = (first - second) ** 2
+    variances = (1 - ((first + second) / 2) ** 2) * (1 / n_first + 1 / n_second) + 1e-4
+    agreed = (squares.sum(axis=1) <= 4 * variances.sum(axis=1)) & (squares <= 25 * variances).all(
+        axis=1
+    )
+    return np.sqrt(squares.max(axis=1, initial=0)) / 2, agreed
+
+
+def annealed_samples(
+    path: Path, hints: Array | None, effort: Effort, n_draws: int, rng: np.random.Generator
+) -> Settled:
+    """Draws beyond the number of chains come from running the chains on."""
+    problem, rows = path.problem, np.arange(path.problem.batch)
+    spins = np.empty((problem.batch, n_draws, problem.n_spins), np.int8)
+    means, gaps, agreed = (
+        np.empty(problem.fields.shape),
+        np.empty(len(rows)),
+        np.empty(len(rows), bool),
+    )
+    run, lengths = (
+        Annealing.begin(path, effort.n_chains, hints, effort.n_scouts, rng),
+        list(effort.lengths(path)),
+    )
+    for n_sweeps in lengths:
+        cooled = run.cool(n_sweeps)
+        run.learn_from(cooled.states)
+        run.cold, cold_means = _held(run, run.cold, n_sweeps // 2)
+        states, means[rows] = _held(run, cooled.states, n_sweeps // 2)
+        gaps[rows], agreed[rows] = compared(
+            means[rows], cold_means, run.n_chains, run.cold.shape[1]
+        )
+        # Copies made by resampling count as one chain, as far as they remember their parent.
+        precise = cooled.variance * _memory(cooled.states, states) <= 2 / run.n_chains
+        done = (agreed[rows] & precise) | (n_sweeps == lengths[-1])
+        if done.any():
+            finished = replace(run)
+            finished.keep_rows(np.flatnonzero(done))
+            spins[rows[done]] = _drawn(finished, states[done], n_draws, n_sweeps // 2)
+        if done.all():
+            break
+        run.keep_rows(np.flatnonzero(~done))
+        rows = rows[~done]
+    return Settled(spins, means, gaps, agreed)
+
+
+def _held(run: Annealing, states: Array, n_sweeps: int) -> tuple[Array, Array]:
+    """The states after that many sweeps, and the mean spins over the second half of them."""
+    states, means = run.hold(states, n_sweeps // 2), np.zeros(run.path.problem.fields.shape)
+    for _ in range(_N_SNAPSHOTS):
+        part = max(n_sweeps // (2 * _N_SNAPSHOTS), 1)
+        states = run.hold(states, part, int(np.clip(part // 6, 1, 16)))
+        means += run.path.means(states) / _N_SNAPSHOTS
+    return states, means
+
+
+def _memory(before: Array, after: Array) -> Array:
+    """The correlation (batch,) of chains with their earlier selves."""
+    first, second = (
+        s[:, :, 0] - s[:, :, 0].mean(axis=1, keepdims=True, dtype=np.float32)
+        for s in (before, after)
+    )
+    return (first * second).sum(axis=(1, 2)) / np.maximum((second**2).sum(axis=(1, 2)), 1)
+
+
+def _drawn(run: Annealing, states: Array, n_draws: int, n_sweeps: int) -> Array:
+    draws = np.empty((len(states), n_draws, states.shape[3]), np.int8)
+    allowed = max(_NANOSECONDS_PER_DRAW, _NANOSECONDS_FOR_ALL_DRAWS / max(draws[..., 0].size, 1))
+    n_between = int(
+        np.clip(allowed * run.n_chains / run.path.cost(run.n_chains), 4, max(n_sweeps, 4))
+    )
+    places = run.rng.permutation(n_draws)
+    for first in range(0, n_draws, run.n_chains):
+        if first:
+            states = run.hold(states, n_between, 2)
+        chosen = places[first : first + run.n_chains]
+        draws[:, chosen] = states[:, run.rng.permutation(run.n_chains)[: len(chosen)], 0]
+    return draws

@@ -1,0 +1,37 @@
+"""States that may be typical of a model, from which a second population can start."""
+
+import numpy as np
+
+from qbm.ising import Array
+from qbm.ising.ensemble import draw_spins, normalised, resample
+from qbm.models.machine import Machine
+from qbm.samplers.marginal import Marginal
+from qbm.samplers.mean_field import mean_field
+from qbm.support.state import State
+
+
+def training_chains(machine: Machine, state: State, rng: np.random.Generator) -> Array:
+    """(n, n_spins) from a training sampler's `state`: none if it kept no chains."""
+    if "log_p" in state:
+        marginal, chains = Marginal(machine.problem), state["chains"]
+        log_p, fields = marginal.weigh(chains)
+        weights = normalised(state["log_weights"] + log_p - state["log_p"])
+        return marginal.completed(chains, fields, rng)[resample(weights, len(weights), rng), 0]
+    if "replicas" in state:
+        return state["replicas"][0, :, -1]
+    return state.get("chains", np.empty((1, 0, machine.graph.n_spins), np.int8))[0]
+
+
+def near_rows(machine: Machine, visible: Array, rng: np.random.Generator) -> Array:
+    """(rows, n_spins) from the spins, or mean spins, `visible` (rows, n_visible)."""
+    clamp = machine.visible_clamp()
+    hidden = mean_field(clamp.apply(machine.problem, visible[None])).means
+    return draw_spins(clamp.fill(visible, hidden), rng)
+
+
+def hints_for(machine: Machine, state: State, visible: Array, rng: np.random.Generator) -> Array:
+    """A population is in equilibrium already. Other chains may be stuck, so rows join them."""
+    chains = training_chains(machine, state, rng)
+    return (
+        chains if "log_p" in state else np.concatenate([chains, near_rows(machine, visible, rng)])
+    )

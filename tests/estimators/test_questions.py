@@ -1,0 +1,135 @@
+"""What `sample`, `complete` and `to_bqm` take and give back."""
+
+import dimod
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+import qbm
+from tests.trained import clusters
+
+PATTERNS = qbm.data.bars_and_stripes(3)
+QUICK = {"sampler": "sa", "n_updates": 300, "random_state": 0}
+IRIS = qbm.data.load("iris")
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    smoker = rng.random(400) < 0.3
+    ward = np.where(smoker, "east", rng.choice(["south", "west"], 400))
+    return pd.DataFrame({"smoker": smoker, "ward": ward, "dose": rng.normal(10 + 20 * smoker, 2)})
+
+
+def test_calls_differ_in_a_sequence_that_the_seed_repeats(tmp_path):
+    model = qbm.RBM(6, **QUICK).fit(PATTERNS)
+    model.save(tmp_path / "m.qbm")
+    runs = [
+        [m.sample(1).tobytes() for _ in range(20)] for m in (model, qbm.load(tmp_path / "m.qbm"))
+    ]
+    assert runs[0] == runs[1] and len(set(runs[0])) > 8
+    assert model.fit(PATTERNS).sample(1).tobytes() == runs[0][0]
+    assert np.array_equal(model.sample(9, random_state=3), model.sample(9, random_state=3))
+
+
+def test_draws_given_columns(table):
+    model = qbm.RBM(6, **QUICK).fit(table)
+    drawn = model.sample(200, given={"ward": "East", "dose": 30.25})
+    assert set(drawn["ward"]) == {"east"} and set(drawn["dose"]) == {30.25}
+    assert (
+        drawn["smoker"].mean()
+        > 0.9
+        > 0.1
+        > model.sample(200, given=[False, None, None])["dose"].gt(20).mean()
+    )
+    for given, cause in [
+        ({"wart": "east"}, "Did you mean 'ward'"),
+        ({"ward": "north"}, "cannot encode 'north'"),
+        ([1, 2], "one row of 3 values"),
+    ]:
+        with pytest.raises(qbm.InputError, match=cause):
+            model.sample(given=given)
+    with pytest.raises(qbm.InputError, match="beta must be above 0"):
+        model.sample(beta=0)
+
+
+def test_several_imputations_keep_the_seen_cells(table):
+    holed = table[:30].assign(ward=table["ward"][:30].mask(~table["smoker"][:30]))
+    copies = qbm.RBM(6, **QUICK).fit(table).complete(holed, n_draws=5)
+    assert all(copy.drop(columns="ward").equals(holed.drop(columns="ward")) for copy in copies)
+    assert len({tuple(copy["ward"]) for copy in copies}) == 5
+    assert pd.concat(copies)["ward"].eq("east").mean() == pytest.approx(
+        holed["smoker"].mean(), abs=0.1
+    )
+
+
+def test_a_classifier_draws_rows_of_a_class(table):
+    rows, centres, _ = clusters(30, [0.6, 0.3, 0.1])
+    labels = np.array(list("abc"))[
+        (rows @ (2 * centres.T - 1) - centres.sum(axis=1) / 2).argmax(axis=1)
+    ]
+    model = qbm.RBMClassifier(8, **QUICK).fit(rows, labels)
+    drawn = model.sample(200, given="c")
+    assert set(drawn.flat) == {0, 1} and np.abs(drawn - centres[2]).mean() < 0.15
+    model.fit(table.drop(columns="smoker"), table["smoker"])
+    drawn = model.sample(100, given={"smoker": "yes"})
+    assert drawn["ward"].eq("east").mean() > 0.8 and 24 < drawn["dose"].median() < 34
+    with pytest.raises(qbm.InputError, match="Give 'smoker'"):
+        model.sample()
+    with pytest.raises(qbm.InputError, match="no model of rows"):
+        model.set_params(objective="discriminative").sample(given=True)
+
+
+def test_a_file_keeps_the_population_and_no_row(tmp_path):
+    rows = clusters(200, [0.6, 0.4], flip=0.2)[0]
+    qbm.RBM(4, **QUICK).fit(rows).save(tmp_path / "m.qbm")
+    stored, known = np.load(tmp_path / "m.qbm"), {row.tobytes() for row in rows > 0}
+    assert stored["stage0/samplers/model/chains"].shape == (128, 1, 4)
+    wide = [a for name in stored if (a := np.asarray(stored[name])).ndim > 1 and a.shape[-1] >= 200]
+    assert wide and not any(
+        row.tobytes() in known for a in wide for row in a[..., :200].reshape(-1, 200) > 0
+    )
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [2, 0, 3, 1]])
+def test_label_k_is_column_k_in_any_order_of_insertion(order):
+    biases, couplings = {k: -2.0 * (k == 0) for k in order}, {(0, 3): 0.1, (1, 3): 0.1, (2, 3): 0.1}
+    bqm = dimod.BQM("BINARY")
+    bqm.add_linear_from(biases)
+    bqm.add_quadratic_from(couplings)
+    graph = nx.empty_graph(order)
+    graph.add_edge(0, 1)
+    fitted = qbm.BoltzmannMachine(graph, **QUICK).fit(np.eye(4)[[0] * 9 + [1, 2, 3]])
+    for model in (qbm.RBM.from_bqm(bqm), qbm.BoltzmannMachine.from_bqm(bqm), fitted):
+        assert model.sample(500, 0).mean(axis=0).argmax() == 0
+    assert min(fitted.to_bqm().linear, key=fitted.to_bqm().linear.get) == 0
+
+
+def test_names_labels_and_types_are_kept(table, tmp_path):
+    named = pd.DataFrame(PATTERNS[:, :2], columns=["a", "b"])
+    assert list(qbm.BoltzmannMachine(**QUICK).fit(named).to_bqm().variables) == ["a", "b"]
+    variables = qbm.RBM(2, **QUICK).fit(table[["smoker", "ward"]]).to_bqm().variables
+    assert list(variables) == ["smoker", "ward=east", "ward=south", "ward=west", 4, 5]
+    nodes = [frozenset({1, "x"}), (frozenset(), 2), (1, "x")]
+    qbm.BoltzmannMachine(nx.path_graph(nodes), **QUICK).fit(PATTERNS[:, :3]).save(
+        tmp_path / "m.qbm"
+    )
+    assert list(qbm.load(tmp_path / "m.qbm").to_bqm().variables) == nodes
+    model = qbm.RBM(2, **QUICK).fit(PATTERNS)
+    assert model.transform(PATTERNS.astype(np.float32)).dtype == np.float32
+
+
+def test_absurd_weights_are_an_error():
+    bqm = dimod.BQM({0: 1e40, 1: 0}, {(0, 1): -1e40}, 0, "SPIN")
+    for ask in (qbm.free_energy, qbm.RBM.from_bqm, qbm.samplers.as_dimod("sa").sample):
+        with pytest.raises(qbm.InputError, match="Rescale the model"):
+            ask(bqm)
+
+
+def test_settings_changed_after_a_fit_leave_its_predictions(tmp_path):
+    model = qbm.DBNClassifier((4,), 5, **QUICK).fit(IRIS.train, IRIS.train_labels)
+    before = model.predict_proba(IRIS.test)
+    model.set_params(recipe="classic").save(tmp_path / "m.qbm")
+    for changed in (model, qbm.load(tmp_path / "m.qbm")):
+        assert np.array_equal(changed.predict_proba(IRIS.test), before)
