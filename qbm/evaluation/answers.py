@@ -23,11 +23,12 @@ MAX_SWEEPS = 2**16
 # Between two draws from one chain: this long, or longer if all the draws take only seconds.
 _NANOSECONDS_PER_DRAW, _NANOSECONDS_FOR_ALL_DRAWS = 1.2e5, 4e9
 _N_SNAPSHOTS = 4
+_AMPLE_SWEEPS = 1600
 
 
 @dataclass(frozen=True)
 class Effort:
-    """`n_chains` for each row, and anneals of `first` sweeps and up.
+    """`n_chains` for each row (up to `most_chains` for many draws), of `first` sweeps and up.
 
     `seconds` limits the estimated CPU time of one anneal of a row. A whole answer may take about
     three times that. `usual` is about the sweeps of all chains in an ordinary answer. `fixed` is a
@@ -39,10 +40,21 @@ class Effort:
     seconds: float
     n_scouts: int
     usual: int = 0
+    most_chains: int = 0
     fixed: int | None = None
 
     def enumerates(self, problem: Problem) -> bool:
         return enumerates(problem, self.usual)
+
+    def for_draws(self, path: Path, n_draws: int) -> "Effort":
+        """Many draws can show a small bias, so they get more chains and a longer first anneal.
+
+        Length comes first: no number of chains makes up for an anneal that is too short.
+        """
+        affordable = 1e9 * self.seconds / (path.cost(1024) / 1024 * _AMPLE_SWEEPS)
+        n_chains = int(max(self.n_chains, min(n_draws, self.most_chains, affordable)))
+        first = min(4 * n_draws / n_chains, 1e9 * self.seconds / path.cost(n_chains))
+        return replace(self, n_chains=n_chains, first=int(max(self.first, first)))
 
     def lengths(self, path: Path) -> Iterator[int]:
         longest = min(1e9 * self.seconds / path.cost(self.n_chains), MAX_SWEEPS)
@@ -52,6 +64,7 @@ class Effort:
 
 
 FULL = Effort(n_chains=256, first=100, seconds=20.0, n_scouts=1024, usual=1_000_000)
+DRAWS = replace(FULL, seconds=10.0, most_chains=1024)
 EACH_ROW = Effort(n_chains=96, first=24, seconds=0.25, n_scouts=64, usual=10_000)
 # For the reports of a fit.
 PASSING = Effort(n_chains=128, first=50, seconds=0.6, n_scouts=512, usual=100_000)
@@ -131,6 +144,7 @@ def annealed_samples(
     path: Path, hints: Array | None, effort: Effort, n_draws: int, rng: np.random.Generator
 ) -> Settled:
     """Draws beyond the number of chains come from running the chains on."""
+    effort = effort.for_draws(path, n_draws)
     problem, rows = path.problem, np.arange(path.problem.batch)
     spins = np.empty((problem.batch, n_draws, problem.n_spins), np.int8)
     means, gaps, agreed = (

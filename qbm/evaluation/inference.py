@@ -12,6 +12,7 @@ import numpy as np
 
 from qbm.data.rows import Rows
 from qbm.evaluation.answers import (
+    DRAWS,
     EACH_ROW,
     FULL,
     Effort,
@@ -36,7 +37,6 @@ from qbm.support.randomness import stream
 
 _ROWS_AT_ONCE = 128
 _SPINS_AT_ONCE = 2**22
-_MOST_CHAINS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,11 +101,7 @@ class Questions:
         Those keep their values, or their signs if they are grey.
         """
         clamp = Clamp(self.problem.graph, np.flatnonzero(~np.isnan(row)))
-        seen, n_chains = (
-            2 * row[None, clamp.held] - 1,
-            int(np.clip(n_draws, FULL.n_chains, _MOST_CHAINS)),
-        )
-        effort = replace(FULL, n_chains=n_chains, seconds=FULL.seconds / 2, fixed=n_sweeps)
+        seen, effort = 2 * row[None, clamp.held] - 1, replace(DRAWS, fixed=n_sweeps)
         if sampler is None:
             found = self._given(clamp, seen, effort, n_draws, rng)
         else:
