@@ -1,4 +1,4 @@
-"""The model file. The fixtures were written in format 1, and must never be written again."""
+"""The model file. The fixtures of each format must never be written again."""
 
 import json
 import shutil
@@ -145,3 +145,26 @@ def test_an_agent_of_format_1_keeps_its_account():
     agent = qbm.load(FIXTURES / "resumed/agent.qbm")
     assert agent.diagnostics_ == pytest.approx(expected)
     assert agent.learn(qbm.rl.Maze("R."), 1).diagnostics_["qpu_calls"] > expected["qpu_calls"]
+
+
+def test_stored_files_of_format_2_open(tmp_path):
+    folder = FIXTURES.with_name("format-2")
+    expected = json.loads((folder / "expected.json").read_text())
+    model, classifier = qbm.load(folder / "model.qbm"), qbm.load(folder / "classifier.qbm")
+    assert model.score_samples(TABLE) == pytest.approx(expected["model"])
+    assert model.statistics_ == expected["statistics"]
+    assert classifier.predict_proba(TABLE)[:, 0] == pytest.approx(expected["classifier"])
+    assert qbm.load(folder / "agent.qbm").diagnostics_ == pytest.approx(expected["agent"])
+    assert qbm.study.load(folder / "study")["square"].to_dict("list") == expected["study"]
+    run = qbm.load(shutil.copytree(folder / "run", tmp_path / "run"))
+    assert not run.finished_ and run.score(PATTERNS) == pytest.approx(expected["checkpoint"])
+    assert run.resume(PATTERNS).score(PATTERNS) > expected["checkpoint"] + 0.2
+
+
+def test_a_graph_of_format_1_keeps_the_order_of_its_columns():
+    model = qbm.load(FIXTURES / "resumed/graph.qbm")
+    assert list(model.to_bqm().variables) == model.visible == [2, 0, 3, 1]
+    assert list(model.fit(PATTERNS).to_bqm().variables) == [2, 0, 3, 1]
+    classifier = qbm.load(FIXTURES / "resumed/classifier.qbm")
+    assert classifier.predict(PATTERNS).tolist() == PATTERNS[:, 0].tolist()
+    assert classifier.sample(20, given=1)[:, 0].mean() > 0.6

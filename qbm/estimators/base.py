@@ -1,7 +1,6 @@
 """What every estimator shares: reading input, running its stages, and its file."""
 
 import copy
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -10,12 +9,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array
 
 from qbm.data.encoding import Encoding
 from qbm.data.rows import Rows
 from qbm.estimators.recipes import RECIPES
+from qbm.estimators.reports import Reports
 from qbm.ising import Array, Estimate
 from qbm.samplers import Population, Sampler, SamplerLike
 from qbm.samplers.account import Account
@@ -30,12 +30,11 @@ from qbm.support.randomness import RandomState, as_seed
 from qbm.support.state import State, nest, unnest
 from qbm.training.loop import Loop, Progress, Record
 from qbm.training.planning import plan_stages, updates_within
-from qbm.training.stages import BoltzmannStage, Stage
+from qbm.training.stages import Stage
 
 MODEL_FILE = "model.qbm"
 CHECKPOINT_FILE = "checkpoint.qbm"
 DEFAULT_UPDATES = 2000
-_LARGEST_MISS = 0.05
 Callback = Callable[[Any, Record], bool | None]
 
 
@@ -47,7 +46,7 @@ class Data(NamedTuple):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Estimator(HoldsSampler):
+class Estimator(Reports, HoldsSampler):
     """The settings of training, which every model takes.
 
     Parameters
@@ -293,63 +292,13 @@ class Estimator(HoldsSampler):
             if folder:
                 self.save(folder / MODEL_FILE)
                 (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
-            miss = self._note_miss(data)
-        if miss and folder:
+            earlier = self._progress.states[:-1]
+            miss = self._note_miss(self._stage(len(earlier), earlier, data))
+        if miss and folder:  # the model was safe on disk before the check began
             self.save(folder / MODEL_FILE)
-        if miss and miss.value > _LARGEST_MISS + 3 * miss.stderr:
-            advice = "" if self._sampling[1] else " A population, as in 'sa', weighs modes better."
-            warnings.warn(
-                f"The model misses the data's moments: the chance that a unit, or a coupled pair,"
-                f" is on is off by up to {miss.value:.2f}. Its statistics came from"
-                f" {self.statistics_}. Try more updates, or a lower learning_rate.{advice}",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+        if miss:
+            self._warn_of(miss, had_population=self._sampling[1])
         return self
-
-    def _note_miss(self, data: Data) -> Estimate | None:
-        """Hold the final model against the data, and put the result in the last report."""
-        *earlier, state = self._progress.states
-        stage, history = self._stage(len(earlier), tuple(earlier), data), self._progress.history
-        if not (history and isinstance(stage, BoltzmannStage) and (miss := stage.miss(state))):
-            return None
-        last = history[-1] | {"moment_miss": miss.value, "moment_miss_stderr": miss.stderr}
-        self._progress = replace(self._progress, history=(*history[:-1], last))
-        return miss
-
-    def _begun_states(self) -> tuple[State, ...]:
-        if not self._progress.states:
-            raise NotFittedError(f"This {type(self).__name__} has no history yet.")
-        return self._progress.states
-
-    @property
-    def history_(self) -> pd.DataFrame:
-        """One row per report: stage, update, CPU seconds, validation score and diagnostics."""
-        self._begun_states()
-        return pd.DataFrame(list(self._progress.history))
-
-    @property
-    def statistics_(self) -> str:
-        """What gave the statistics of training, and how many of an annealer's proposals served."""
-        states = self._begun_states()
-        sources = dict.fromkeys(str(state["source"]) for state in states if "source" in state)
-        n_accepted, n_offered = (
-            sum(int(state.get(f"samplers/model/shown/anneal_{name}", 0)) for state in states)
-            for name in ("accepted", "proposals")
-        )
-        counts = f" ({n_accepted:,} of {n_offered:,} proposals from anneals accepted)"
-        return ("; ".join(sources) or "no training") + counts * bool(n_offered)
-
-    @property
-    def n_updates_(self) -> int:
-        """The length of the stage that `n_updates` sets, as it turned out."""
-        lengths = [int(state.get("convergence/length", 0)) for state in self._progress.states]
-        return max([self._first_round, *lengths])
-
-    @property
-    def finished_(self) -> bool:
-        """False for a checkpoint, or after an interrupted `fit`."""
-        return self._progress.finished
 
     def __sklearn_is_fitted__(self) -> bool:
         return len(self._progress.states) == self._stages_needed

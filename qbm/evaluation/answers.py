@@ -20,8 +20,7 @@ from qbm.samplers.quantum_annealing import trotter_error
 
 METHOD = "population annealing"
 MAX_SWEEPS = 2**16
-# Between two draws from one chain: this long, or longer if all the draws take only seconds.
-_NANOSECONDS_PER_DRAW, _NANOSECONDS_FOR_ALL_DRAWS = 1.2e5, 4e9
+_NANOSECONDS_PER_DRAW = 1.2e5  # between two from one chain, or longer if the effort allows
 _N_SNAPSHOTS = 4
 _AMPLE_SWEEPS = 1600
 
@@ -170,7 +169,7 @@ def annealed_samples(
         if done.any():
             finished = replace(run)
             finished.keep_rows(np.flatnonzero(done))
-            spins[rows[done]] = _drawn(finished, states[done], n_draws, n_sweeps // 2)
+            spins[rows[done]] = _drawn(finished, states[done], n_draws, n_sweeps // 2, effort)
         if done.all():
             break
         run.keep_rows(np.flatnonzero(~done))
@@ -197,9 +196,9 @@ def _memory(before: Array, after: Array) -> Array:
     return (first * second).sum(axis=(1, 2)) / np.maximum((second**2).sum(axis=(1, 2)), 1)
 
 
-def _drawn(run: Annealing, states: Array, n_draws: int, n_sweeps: int) -> Array:
+def _drawn(run: Annealing, states: Array, n_draws: int, n_sweeps: int, effort: Effort) -> Array:
     draws = np.empty((len(states), n_draws, states.shape[3]), np.int8)
-    allowed = max(_NANOSECONDS_PER_DRAW, _NANOSECONDS_FOR_ALL_DRAWS / max(draws[..., 0].size, 1))
+    allowed = max(_NANOSECONDS_PER_DRAW, 4e8 * effort.seconds / max(draws[..., 0].size, 1))
     n_between = int(
         np.clip(allowed * run.n_chains / run.path.cost(run.n_chains), 4, max(n_sweeps, 4))
     )

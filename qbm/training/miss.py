@@ -1,5 +1,7 @@
 """Holding a trained model against its data, without trusting the sampler that trained it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from qbm.evaluation.answers import PASSING, annealed_samples
@@ -13,12 +15,13 @@ from qbm.support.state import State
 from qbm.training.objectives import Objective
 
 _ROWS_AT_ONCE = 256
-_N_DRAWS = 1024
+_N_DRAWS = 512
+_UPDATES_FOR_FULL_EFFORT = 4000  # the check must stay a small share of the fit
 
 
 def largest_miss(
     machine: Machine, objective: Objective, visible: Array, n_rows: int, chains: State,
-    rng: np.random.Generator,
+    n_updates: int, rng: np.random.Generator,
 ) -> Estimate | None:  # fmt: skip
     """The largest gap from the data in the chance that a unit, or a coupled pair, is on.
 
@@ -30,7 +33,7 @@ def largest_miss(
             return None
         share = len(part) / len(visible)
         means, pairs = means + share * goal.means[0], pairs + share * goal.pairs[0]
-    model, stderr = _moments(machine, visible, chains, rng)
+    model, stderr = _moments(machine, visible, chains, n_updates, rng)
     means, pairs = means - model.means[0], pairs - model.pairs[0]
     ends = np.array([[means, np.ones(len(means))]])
     both_on = (pairs + machine.graph.pair_sums(ends, ends[:, ::-1].copy())[0]) / 4
@@ -42,13 +45,16 @@ def largest_miss(
 
 
 def _moments(
-    machine: Machine, visible: Array, chains: State, rng: np.random.Generator
+    machine: Machine, visible: Array, chains: State, n_updates: int, rng: np.random.Generator
 ) -> tuple[Moments, float]:
     """And about the standard error of each, as a probability."""
     problem = machine.problem
     if enumerates(problem, PASSING.usual / 4):  # moments cost more than ln Z
         return solve(problem).moments(np.ones(1)), 0.0
     hints = hints_for(machine, chains, visible[: PASSING.n_chains], rng)
-    found = annealed_samples(Path.to(problem, machine.base_fields), hints, PASSING, _N_DRAWS, rng)
+    effort = replace(
+        PASSING, seconds=PASSING.seconds * min(n_updates / _UPDATES_FOR_FULL_EFFORT, 1)
+    )
+    found = annealed_samples(Path.to(problem, machine.base_fields), hints, effort, _N_DRAWS, rng)
     stderr = max(0.5 / np.sqrt(_N_DRAWS), found.gaps[0] / (3 if found.agreed[0] else 1))
     return Samples.once_each(problem, found.spins).moments(np.ones(1)), float(stderr)

@@ -142,7 +142,9 @@ class BoltzmannStage:
         machine, rng = Machine.from_state(state, self.initial.graph), stream(self.seed, "miss")
         visible = (2 * self._some_rows(2048) - 1).astype(sampling_precision(machine.graph))
         chains = unnest("samplers/model", state)
-        return largest_miss(machine, self.objective, visible, self.batches.n_rows, chains, rng)
+        return largest_miss(
+            machine, self.objective, visible, self.batches.n_rows, chains, self.length(state), rng
+        )
 
 
 def check_finite(arrays: Iterable[Array], step: int) -> None:

@@ -100,7 +100,7 @@ def test_a_classifier_matches_columns_by_name(cli, survey):
     ] == ["-12.5", "NA"]
     survey.assign(smoker="cat").to_csv("other.csv", index=False)
     assert "no class of the model" in cli("evaluate", "run", "other.csv", status=2).stderr
-    assert "generative" in cli("sample", "run", status=2).stderr
+    assert "rows of one class" in cli("sample", "run", status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -177,7 +177,6 @@ OTHERS = [
     ("dbm", "sqa"),
     ("graph", "pt"),
     ("qbm", None),
-    ("qbm", PathIntegralAnnealingSampler()),
 ]
 
 
@@ -197,6 +196,12 @@ def test_a_small_transverse_field_does_not_hide_the_modes():
     found = qbm.free_energy(to_bqm(problem), gamma=0.01, random_state=0)
     # F falls by at most beta gamma^2 / 2 for each spin.
     assert abs(found.value + exact_log_z(problem)[0]) < 3 * found.stderr + 0.0032 < 1
+
+
+def test_a_foreign_quantum_sampler_gives_the_free_energy_too():
+    problem, sampler = fitted("qbm")[0].machine_.problem, PathIntegralAnnealingSampler()
+    found = qbm.free_energy(to_bqm(problem), 1.0, 1.0, sampler, 0, tolerance=0.05)
+    assert abs(found.value + exact_log_z(problem)[0]) < 3.5 * found.stderr < 3.5 * 0.05 * 7
 
 
 def test_reads_that_are_taken_as_they_come_have_an_error_that_covers_the_truth():
