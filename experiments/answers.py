@@ -20,12 +20,19 @@ from qbm.study import Study, Trial
 @dataclass(frozen=True)
 class Settings:
     sampler: str = "sa"
-    other_samplers: tuple[str, ...] = ("gibbs", "sqa", "pt", "sa:population=false", "neal")
+    other_samplers: tuple[str, ...] = (
+        "gibbs",
+        "sqa",
+        "pt",
+        "sa:population=false",
+        "neal",
+        "openjij:SASampler",
+    )
     quantum_samplers: tuple[str, ...] = ("sqa", "dwave.samplers:PathIntegralAnnealingSampler")
     models: tuple[str, ...] = ("wide", "wide by cd", "clusters", "DBM", "graph", "QBM")
     data: str = "mnist"
     seed: int = 0
-    n_runs: int = 20  # a fifth as many for samplers other than the defaults
+    n_runs: int = 20  # a tenth as many for samplers other than the defaults
     n_updates: int = 2000
 
 
@@ -41,8 +48,9 @@ def grid(s):
         shared = {"model": model, "data": s.data, "n_updates": s.n_updates, "seed": s.seed}
         samplers = s.quantum_samplers if model == "QBM" else (s.sampler, *s.other_samplers)
         for k, sampler in enumerate(samplers):
-            n_runs = -(-s.n_runs // (5 if k else 1))
-            yield Trial(free_energies, 20, n_runs, sampler=sampler, n_runs=n_runs, **shared)
+            n_runs = -(-s.n_runs // (10 if k else 1))
+            cost = 40 if k and model.startswith("wide") else 5
+            yield Trial(free_energies, cost, n_runs, sampler=sampler, n_runs=n_runs, **shared)
         if model.startswith("wide"):
             yield Trial(questions, 30, **shared)
 

@@ -24,10 +24,8 @@ from qbm.ising.networks import in_unit_order, restored_label, stored_label
 from qbm.models.machine import Machine
 from qbm.samplers import Annealer, SamplerLike
 from qbm.samplers.account import Account
-from qbm.samplers.stored import describe
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, check_choice, check_count
-from qbm.support.files import to_json
 from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State
 from qbm.training.loop import Progress
@@ -102,16 +100,13 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
             self._stages_needed, self._progress = 1, Progress(states=(initial.to_state(),))
         stage, started = self._joint_stage(initial, data, online=True), time.process_time()
         state, step = self._progress.states[-1], self._progress.step
-        # Chains and calibration belong to the sampler that made them.
-        owner = np.array(to_json([describe(self.sampler), self.recipe]))
         with serial_blas():
-            if state.get("owner") != owner:
-                state = stage.restart(state)
+            state = stage.take_over(state)
             for _ in range(stage.schedule.length):
                 state, step = stage.update(state, step), step + 1
         cpu_seconds = self._progress.cpu_seconds + time.process_time() - started
         self._progress = self._progress.with_state(
-            state | {"owner": owner}, step=step, cpu_seconds=cpu_seconds, finished=True
+            state, step=step, cpu_seconds=cpu_seconds, finished=True
         )
         return self
 

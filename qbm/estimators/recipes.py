@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from qbm.data.rows import Batches
 from qbm.ising import Array, Graph
 from qbm.models.machine import Machine
+from qbm.samplers.stored import describe
 from qbm.support.randomness import stream
 from qbm.training.convergence import MAX_ROUNDS, Schedule
 from qbm.training.objectives import Objective
@@ -62,4 +63,7 @@ def stage(
     batches = Batches(n_rows, model.batch_size, model.seed_, f"{name} order")
     schedule = schedule or Schedule(batches.per_pass, ends=False)
     optimiser = _optimiser(model, initial.graph, schedule, n_rows)
-    return BoltzmannStage(initial, objective, optimiser, take, batches, schedule, model.seed_, name)
+    owner = repr([describe(model.sampler), model.recipe])
+    return BoltzmannStage(
+        initial, objective, optimiser, take, batches, schedule, model.seed_, name, owner
+    )

@@ -139,7 +139,9 @@ class Annealing:
         n_jumps = n_jumps or int(np.clip(n_sweeps // _SWEEPS_PER_JUMP, 2, _MOST_JUMPS // 2))
         for _ in range(n_jumps):
             states = self.path.jump(states, 1, self.centres, self.rng)
-            states, _ = self.path.advance(states, np.ones(max(-(-n_sweeps // n_jumps), 1)), self.rng)
+            states, _ = self.path.advance(
+                states, np.ones(max(-(-n_sweeps // n_jumps), 1)), self.rng
+            )
         return states
 
     def melt(self, n_sweeps: int) -> tuple[Array, Array]:

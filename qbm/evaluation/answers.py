@@ -94,6 +94,9 @@ def annealed_log_z(
     """Of a single problem. `target` is the error to aim for, and a gap too small to pursue."""
     run = Annealing.begin(path, effort.n_chains, hints, effort.n_scouts, rng)
     trotter = trotter_error(path.problem, path.n_slices) * path.problem.n_spins
+    rounding = 1e-6 * (
+        path.problem.n_spins + path.problem.beta * path.problem.largest_fields().sum()
+    )
     for n_sweeps in effort.lengths(path):
         cooled = run.cool(n_sweeps)
         run.learn_from(cooled.states)
@@ -109,7 +112,7 @@ def annealed_log_z(
             found = Estimate(forward.value, math.hypot(forward.stderr, gap), METHOD, gap <= target)
         if found.converged and found.stderr <= target:
             break
-    return replace(found, stderr=math.hypot(found.stderr, trotter))
+    return replace(found, stderr=math.hypot(found.stderr, trotter, rounding))
 
 
 class Settled(NamedTuple):

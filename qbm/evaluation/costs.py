@@ -5,6 +5,7 @@ from qbm.samplers.exact import exact_cost
 from qbm.samplers.kernels.chains import sweep_work
 
 WORTH_OF_EXACTNESS = 16.0  # an answer without error may take this many times as long
+COST_OF_OTHERS = 50  # neal's sweeps, against ours
 _NANOSECONDS_PER_MULTIPLY_ADD = 0.02
 _COST_OF_WORLD_LINES = 64  # some thirty slices, at twice the work each
 

@@ -24,11 +24,12 @@ from qbm.evaluation.answers import (
     checked,
     warn_of_disagreement,
 )
+from qbm.evaluation.costs import COST_OF_OTHERS, sweep_cost
 from qbm.evaluation.path import Path, can_sweep
 from qbm.ising import Array, Estimate, Problem
 from qbm.ising.bqm import from_bqm
 from qbm.ising.ensemble import uncoupled_log_z
-from qbm.samplers import QuantumAnnealer, Sampler, SamplerLike, State, resolve
+from qbm.samplers import DimodSampler, Neal, QuantumAnnealer, Sampler, SamplerLike, State, resolve
 from qbm.samplers.exact import exact_log_z
 from qbm.samplers.quantum_annealing import MAX_SLICES, trotter_error
 from qbm.samplers.registry import for_reads
@@ -38,7 +39,6 @@ from qbm.support.randomness import RandomState, as_seed, stream
 
 _N_REFINEMENTS = 3
 _FEWEST_CHAINS = 32
-_MOST_READS = 2048
 _SHARE_FOR_TROTTER = 0.2  # of the target error
 
 
@@ -142,17 +142,26 @@ def _by_integration(
     reference = _by_annealing(problem, ours, rng, target / 2)
     sampler, trotter = _with_slices(sampler, problem, target)
     n_nodes, sampler = 8, sampler.with_reads(max(sampler.n_reads, _FEWEST_CHAINS))
-    _, stderrs, state = integrate(problem, sampler, state, rng, n_nodes)
-    wanted = math.ceil(sampler.n_reads * (problem.beta * stderrs[0] / target) ** 2)
-    n_reads = int(np.clip(wanted, sampler.n_reads, max(_MOST_READS, sampler.n_reads)))
-    for _ in range(_N_REFINEMENTS):
-        n_nodes, n_reads = 2 * n_nodes, max(n_reads // 2, _FEWEST_CHAINS)  # the noise stays
-        sampler = _with_longer_chains(sampler).with_reads(n_reads)
+    for n_refined in range(_N_REFINEMENTS + 1):
         values, stderrs, state = integrate(problem, sampler, state, rng, n_nodes)
+        own_stderr = problem.beta * stderrs[0]
         # No bias under the noise of the check can be ruled out.
-        stderr = max(math.hypot(problem.beta * stderrs[0], trotter), reference.stderr)
+        stderr = max(math.hypot(own_stderr, trotter), reference.stderr)
         method = f"thermodynamic integration by {sampler}"
         found = checked(Estimate(float(-problem.beta * values[0]), stderr, method), reference)
-        if found.converged or not reference.converged:
+        if n_refined and (found.converged or not reference.converged):
             break
+        n_nodes, longer = 2 * n_nodes, _with_longer_chains(sampler)
+        affordable = 1e9 * FULL.seconds / (n_nodes * _cost_of_a_read(longer, problem))
+        if affordable < _FEWEST_CHAINS:
+            break
+        wanted = sampler.n_reads / 2 * (own_stderr / target) ** 2  # twice the nodes, half the reads
+        sampler = longer.with_reads(int(np.clip(wanted, _FEWEST_CHAINS, affordable)))
     return found
+
+
+def _cost_of_a_read(sampler: Sampler, problem: Problem) -> float:
+    """Roughly, in nanoseconds. Tempering burns in some twenty rungs."""
+    n_sweeps = (getattr(sampler, "n_sweeps", None) or 200) + 20 * getattr(sampler, "burn_in", 0)
+    slow = isinstance(sampler, Neal | DimodSampler) or sampler.abilities.cost
+    return n_sweeps * sweep_cost(problem) * (COST_OF_OTHERS if slow else 1)

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from qbm.evaluation.costs import sweep_cost
+from qbm.evaluation.costs import COST_OF_OTHERS, sweep_cost
 from qbm.ising import Array, Problem
 from qbm.ising.ensemble import draw_spins
 from qbm.samplers import Annealer, Gibbs, QuantumAnnealer, Sampler
@@ -20,7 +20,6 @@ from qbm.samplers.kernels import free_spins
 from qbm.samplers.kernels.anneal import anneal
 from qbm.samplers.marginal import Marginal
 
-_COST_OF_OTHERS = 50  # neal's sweeps, against ours
 _NANOSECONDS_PER_CALL = 5e5
 _NANOSECONDS_PER_FLIP = 30
 
@@ -78,7 +77,7 @@ class Path:
         if _is_ours(self.sweeper):
             return classical
         ours = isinstance(self.sweeper, QuantumAnnealer)
-        return classical * (8 * self.n_slices if ours else _COST_OF_OTHERS) + _NANOSECONDS_PER_CALL
+        return classical * (8 * self.n_slices if ours else COST_OF_OTHERS) + _NANOSECONDS_PER_CALL
 
     def strength(self) -> float:
         """The typical change of a spin's beta x field along the path."""

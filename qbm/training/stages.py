@@ -45,6 +45,7 @@ class BoltzmannStage:
     """model -> clamp -> sampler -> moments -> gradient -> model.
 
     `take(indices)` gives those rows of the data in [0, 1]. `name` keys the random streams.
+    `owner` stands for the settings to which the chains and calibration in a state belong.
     """
 
     initial: Machine
@@ -55,6 +56,7 @@ class BoltzmannStage:
     schedule: Schedule
     seed: int
     name: str
+    owner: str
 
     def length(self, state: State) -> int:
         return int(state.get("convergence/length", self.schedule.length))
@@ -64,6 +66,7 @@ class BoltzmannStage:
         rng, state = stream(self.seed, f"{self.name} prepare"), self.initial.to_state()
         for name, (sampler, problem) in self.objective.samplers().items():
             state |= nest(f"samplers/{name}", sampler.prepare(problem, rng))
+        state["owner"] = np.array(self.owner)
         optimiser = self.optimiser.first_state(self.initial.graph, lambda: self._some_rows(1024))
         return (
             state | nest("optimiser", optimiser) | {"source": np.array(source_of(self.objective))}
@@ -86,8 +89,10 @@ class BoltzmannStage:
             if (cost := sampler.abilities.cost)
         }
 
-    def restart(self, state: State) -> State:
-        """A start that keeps the optimiser's memory, and the record of what ran before."""
+    def take_over(self, state: State) -> State:
+        """`state` if this stage owns it; else a start that keeps its optimiser and record."""
+        if str(state.get("owner")) == self.owner:
+            return state
         fresh = self.start() | nest("optimiser", unnest("optimiser", state))
         sources = dict.fromkeys([*str(state.get("source", "")).split(_THEN), str(fresh["source"])])
         return fresh | {"source": np.array(_THEN.join(filter(None, sources)))}

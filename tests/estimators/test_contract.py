@@ -14,7 +14,8 @@ class Squashing(GenerativeEstimator):
     def _matrix(self, X, reset, allow_missing=False):
         matrix = super()._matrix(X, reset, allow_missing)
         dense = matrix.toarray() if sparse.issparse(matrix) else matrix
-        return np.where(np.isfinite(dense), (1 + np.tanh(dense.astype(float))) / 2, dense)
+        dense = dense if dense.dtype == np.float32 else dense.astype(float)
+        return np.where(np.isfinite(dense), (1 + np.tanh(dense)) / 2, dense)
 
 
 class RBM(Squashing, qbm.RBM):

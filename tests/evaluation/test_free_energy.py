@@ -1,4 +1,5 @@
 import dimod
+import networkx as nx
 import numpy as np
 import pytest
 from dwave.samplers import PathIntegralAnnealingSampler
@@ -62,3 +63,9 @@ def test_closed_forms():
 def test_unfit_samplers_are_refused(sampler, gamma, cause):
     with pytest.raises(qbm.InputError, match=cause):
         qbm.free_energy(to_bqm(random_problem(GRAPHS["rbm"])), gamma=gamma, sampler=sampler)
+
+
+def test_an_answer_with_no_sampling_noise_still_owns_up_to_its_rounding():
+    star = dimod.generators.ran_r(1, nx.star_graph(40), seed=0)
+    found = qbm.free_energy(star, random_state=0)
+    assert abs(found.value + np.log(2) + 40 * np.log(2 * np.cosh(1))) < 2 * found.stderr < 1e-3

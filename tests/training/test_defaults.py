@@ -176,6 +176,12 @@ def test_a_device_proposes_to_a_model_beyond_its_limits():
     assert model.history_["qpu_calls"].iloc[-1] >= model.plan(PATTERNS)["calls"].item() == 400
 
 
+def test_further_training_keeps_the_population():
+    model = qbm.RBM(3, sampler="sa", n_updates=5, random_state=0).fit(PATTERNS)
+    assert model.partial_fit(PATTERNS)._chains()["step"] == 6
+    assert model.set_params(sampler__n_reads=9).partial_fit(PATTERNS)._chains()["step"] == 1
+
+
 def test_further_training_adds_to_the_record_and_resuming_keeps_the_sampler(tmp_path):
     model = qbm.RBM(3, sampler="gibbs", n_updates=5, random_state=0).fit(PATTERNS)
     with pytest.raises(qbm.InputError, match="began with gibbs"):
