@@ -7,7 +7,6 @@ enumerate without changing it, is also asked for draws, completions and a likeli
 import time
 import warnings
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -55,7 +54,6 @@ def grid(s):
             yield Trial(questions, 30, **shared)
 
 
-@cache
 def trained(model, data, n_updates):
     settings = {"sampler": "sa", "n_updates": n_updates, "random_state": 0}
     rng, width = np.random.default_rng(0), {"clusters": 100, "graph": 16, "QBM": 7}.get(model, 1)
