@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qbm.evaluation.path import Path
+from qbm.evaluation.path import NarrowPath, Path
 from qbm.ising import Array
 from qbm.samplers.jumps import Proposals
 from qbm.samplers.marginal import Marginal
@@ -21,6 +21,8 @@ def quench(path: Path, n_scouts: int, rng: np.random.Generator) -> Array:
     marginal = Marginal(replace(path.problem, gamma=0.0))
     starts = path.hot(n_scouts, rng, np.linspace(0, 1, n_scouts))[:, :, 0]
     kept = starts.reshape(-1, 1, starts.shape[2])[..., marginal.kept]
+    if marginal.is_narrow and not isinstance(path, NarrowPath):  # this path's sweeps are pinned
+        kept, _ = marginal.swept(kept, np.linspace(0, 1, 4 * _QUENCH_SWEEPS) ** 2, rng, None)
     whole = marginal.completed(kept, marginal.weigh(kept)[1], rng).reshape(starts.shape)
     return settled(path, whole, rng)
 

@@ -11,10 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 import qbm
 from qbm.evaluation import annealing, answers, costs, inference
 from qbm.evaluation.path import NarrowPath, Path
+from qbm.evaluation.search import quench
 from qbm.ising import LayeredGraph
 from qbm.ising.bqm import to_bqm
 from qbm.samplers import Annealer
 from qbm.samplers.exact import exact_log_z, solve
+from qbm.samplers.marginal import Marginal
 from tests import reference, trained
 from tests.reference import SecretTemperature, random_problem
 
@@ -196,6 +198,18 @@ def test_a_small_transverse_field_does_not_hide_the_modes():
     found = qbm.free_energy(to_bqm(problem), gamma=0.01, random_state=0)
     # F falls by at most beta gamma^2 / 2 for each spin.
     assert abs(found.value + exact_log_z(problem)[0]) < 3 * found.stderr + 0.0032 < 1
+
+
+def test_a_sampler_whose_sweeps_are_pinned_is_still_told_of_the_lowest_states(rng):
+    problem = fitted("images")[0].machine_.problem
+    path, exact = Path.to(problem, sweeper=qbm.samplers.QuantumAnnealer()), solve(problem)
+    marginal = Marginal(problem)
+
+    def best(spins):
+        return marginal.weigh(spins[0][:, None, marginal.kept])[0].max()
+
+    assert best(quench(path, 256, rng)) > best(exact.draw(2000, rng)) - 0.01
+    assert best(Annealer(n_reads=256).draw(problem, rng).spins) < best(exact.draw(2000, rng)) - 0.5
 
 
 def test_a_foreign_quantum_sampler_gives_the_free_energy_too():
