@@ -149,7 +149,8 @@ def _by_integration(
         stderr = max(math.hypot(own_stderr, trotter), reference.stderr)
         method = f"thermodynamic integration by {sampler}"
         found = checked(Estimate(float(-problem.beta * values[0]), stderr, method), reference)
-        if n_refined and (found.converged or not reference.converged):
+        good_enough = found.converged and found.stderr <= max(1.5 * target, reference.stderr)
+        if n_refined and (good_enough or not reference.converged):
             break
         n_nodes, longer = 2 * n_nodes, _with_longer_chains(sampler)
         affordable = 1e9 * FULL.seconds / (n_nodes * _cost_of_a_read(longer, problem))
