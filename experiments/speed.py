@@ -157,7 +157,12 @@ def training(data, n_hidden, seed):
     yield (best := max(tried, key=lambda row: row["log_likelihood"]))
     for n_updates in (10, 25, 50, 75, 100, 150, 200, 300, 400, 600, 800, 1200, 1600, 3200):
         model = qbm.RBM(
-            n_hidden, sampler="gibbs:n_threads=1", n_updates=n_updates, random_state=seed
+            n_hidden,
+            sampler="gibbs:n_threads=1",
+            n_updates=n_updates,
+            recipe="centred",
+            weight_decay=1e-4,
+            random_state=seed,
         )
         if (score := model.fit(train).score(validation)) >= best["log_likelihood"]:
             break
