@@ -131,7 +131,7 @@ def learn(part, agent, maze, n_rows, samples, n_steps, n_reports, seed, **settin
     learner = kind(reward_range=None, random_state=seed, **settings).learn(
         env, n_steps, samples, n_reports
     )
-    return Output(learner.history_, {"policy": learner.policy()})
+    return Output(learner.history_[["step", "run", "fidelity"]], {"policy": learner.policy()})
 
 
 def curves(settings, table):

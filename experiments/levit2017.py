@@ -63,7 +63,7 @@ def grid(s):
     yield Trial(learn, agent="exact classical Chimera", **deep, **shared)
     yield Trial(learn, agent="RBM", units="binary", **plain, **shared)
     yield Trial(learn, agent="neural Q", **shared)
-    yield Trial(learn, agent="tabular", learning_rate=1.0, **shared)
+    yield Trial(learn, agent="tabular", learning_rate=1.0, reward_range=None, **shared)
     device = s.sampler + ",:"[":" not in s.sampler] + f"n_reads={s.n_reads}"
     is_device = hasattr(qbm.samplers.resolve(qbm.samplers.from_command_line(s.sampler)), "gamma")
     for beta, gamma in sorted({(s.beta, s.gamma), *((b, g) for b in s.betas for g in s.gammas)}):
@@ -72,7 +72,7 @@ def grid(s):
         settings = counting | {"beta": beta, "gamma": gamma, "sampler": assumed}
         yield Trial(learn, cost, agent="stacked Chimera", **settings, **shared)
         if (beta, gamma) == (s.beta, s.gamma):  # raw rewards need weights beyond a device's range
-            scaled = settings | {"reward_range": 10.0}
+            scaled = settings | {"reward_range": 10.0, "biases": False}
             yield Trial(learn, cost, agent="stacked Chimera, scaled rewards", **scaled, **shared)
     yield Trial(
         learn,
@@ -91,9 +91,8 @@ def learn(agent, n_steps, seed, **settings):
         settings |= qbm.rl.two_chimera_cells()
     if "sampler" in settings:
         settings["sampler"] = qbm.samplers.from_command_line(settings["sampler"])
-    return (
-        kind(random_state=seed, **settings).learn(qbm.rl.Maze.crawford(), n_steps, "sweep").history_
-    )
+    learner = kind(random_state=seed, **settings).learn(qbm.rl.Maze.crawford(), n_steps, "sweep")
+    return learner.history_[["step", "run", "fidelity"]]
 
 
 def report(settings, results):

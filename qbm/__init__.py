@@ -15,6 +15,7 @@ _HOMES = {
     "BoltzmannMachine": "qbm.estimators.general",
     "RBMClassifier": "qbm.estimators.classifiers",
     "DBNClassifier": "qbm.estimators.classifiers",
+    "from_machine": "qbm.estimators.adopting",
     "load": "qbm.loading",
     "free_energy": "qbm.evaluation.free_energy",
     "audit": "qbm.evaluation.audit",
@@ -26,6 +27,7 @@ _HOMES = {
     "SamplerError": "qbm.support.errors",
     "DivergenceError": "qbm.support.errors",
     "baselines": "qbm.estimators.baselines",
+    "core": "qbm.core",
     "ising": "qbm.ising",
     "data": "qbm.data",
     "plots": "qbm.plots",
@@ -35,6 +37,8 @@ __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "torch":  # an extra, and so not in __all__
+        return importlib.import_module("qbm.torch")
     if name not in _HOMES:
         raise AttributeError(f"module 'qbm' has no attribute {name!r}")
     module = importlib.import_module(_HOMES[name])

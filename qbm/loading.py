@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from qbm.estimators.base import CHECKPOINT_FILE, MODEL_FILE
 from qbm.estimators.classifiers import DBNClassifier, RBMClassifier
 from qbm.estimators.general import BoltzmannMachine
 from qbm.estimators.layered import DBM, RBM
@@ -13,6 +12,7 @@ from qbm.rl import FreeEnergyAgent, NeuralAgent, TabularAgent
 from qbm.support.archive import damaged, read_archive
 from qbm.support.errors import InputError
 from qbm.support.files import PathLike
+from qbm.training.run import CHECKPOINT_FILE, MODEL_FILE
 
 _KINDS: list[Any] = [RBM, DBM, QBM, BoltzmannMachine, RBMClassifier, DBNClassifier]
 _KINDS += [FreeEnergyAgent, NeuralAgent, TabularAgent]

@@ -3,18 +3,57 @@
 import re
 from typing import Any
 
-from numpy import array
+import numpy as np
 
+from qbm.rl.free_energy_agent import restored_layout
+from qbm.rl.layouts import chosen
 from qbm.samplers import configure
 from qbm.samplers.registry import SAMPLERS, split_text
 from qbm.support.archive import Archive
+from qbm.support.state import nest
 
 _ANNEALERS = ("neal", "sa", "sqa")
 _SHOWN = {"beta": "shown/beta", "breaks": "shown/chain_breaks"}
 
 
 def migrated(archive: Archive) -> Archive:
-    return _from_format_1(archive) if archive.format == 1 else archive
+    for step in (_from_format_1, _from_format_2)[archive.format - 1 :]:
+        archive = step(archive)
+    return archive
+
+
+def _from_format_2(archive: Archive) -> Archive:
+    """Its agents had no run, only Discrete observations, and no biases."""
+    if "stages" in archive.settings:
+        return archive._replace(format=3)
+    settings, old = dict(archive.settings), dict(archive.arrays)
+    (n_states, n_actions), (first, first_action) = old.pop("spaces").tolist()
+    state = {"n_steps": np.array(settings["step"])}
+    if "memory" in old:
+        *before, reached, final = np.split(old.pop("memory"), 5, axis=2)
+        allowed = old["admissible"][reached[..., 0].astype(int)]
+        state["play/memory"] = np.concatenate([*before, final, reached, allowed], axis=2)
+        state["play/n_seen"] = np.array(len(reached))
+    if archive.kind == "FreeEnergyAgent":
+        params = settings["params"]
+        layout = chosen(params["model"], params["n_hidden"], *restored_layout(params).values())
+        names = "by_state", "hidden", "by_action"
+        state["q/weights"] = layout.packed(*(old.pop(name) for name in names))
+        if "squares/hidden" in old:
+            squares = layout.packed(*(old.pop(f"squares/{name}") for name in names))
+            state["optimiser/squares"] = squares.clip(1)
+    for key, value in old.items():
+        state[f"q/{key}" if key.startswith(("table", "weights", "biases")) else key] = value
+    settings |= {
+        "spaces": {
+            "sizes": [n_states], "starts": [first], "n_actions": n_actions,
+            "first_action": first_action,
+        },
+        "history": [{"step": step, "fidelity": values} for step, values in settings["history"]],
+        "account": settings.get("account", {}), "lesson": [0, "auto", 0], "fingerprint": "",
+        "stages": [1, 1], "step": 0, "finished": True, "cpu_seconds": 0.0,
+    }  # fmt: skip
+    return Archive(archive.kind, settings, nest("stage0", state), 3)
 
 
 def _from_format_1(archive: Archive) -> Archive:
@@ -42,7 +81,7 @@ def _from_format_1(archive: Archive) -> Archive:
         for key in archive.arrays:
             trained = settings["step"] or not settings["finished"]
             if trained and (stage := re.fullmatch(r"(stage\d+|best)/fields", key)):
-                arrays[f"{stage[1]}/source"] = array(source)
+                arrays[f"{stage[1]}/source"] = np.array(source)
     return Archive(archive.kind, settings, arrays, 2)
 
 

@@ -11,13 +11,13 @@ from qbm.cli.models import Choice
 from qbm.cli.scores import check_labelled, pictures, score
 from qbm.data import Dataset
 from qbm.data.sources import Source, hold_out
-from qbm.estimators.base import CHECKPOINT_FILE, MODEL_FILE
 from qbm.samplers import SamplerLike, configure, from_command_line, resolve
 from qbm.support.archive import FORMAT_VERSION
-from qbm.support.console import print_json, print_table, progress_bar, say
+from qbm.support.console import print_json, print_table, say
 from qbm.support.errors import InputError
 from qbm.support.files import claimed, contents, read_json, write_json
 from qbm.support.spreadsheets import write_csv
+from qbm.training.run import CHECKPOINT_FILE, MODEL_FILE
 
 RUN_FILE = "run.json"
 _RULES_SHOWN = 40
@@ -119,18 +119,11 @@ def _record(folder: Path, run: Run) -> None:
 def _train(run: Run, folder: Path, data: Dataset, arguments: dict[str, Any], as_json: bool) -> None:
     sampler = run.build_sampler(folder)
     try:
-        with progress_bar() as show:
-            callbacks = [
-                lambda _, r: show(f"Training, stage {r['stage'] + 1}", r["update"], r["n_updates"])
-            ]
-            if {MODEL_FILE, CHECKPOINT_FILE} & set(contents(folder)):
-                model = qbm.load(folder)
-                model.set_params(sampler=sampler or model.sampler).resume(
-                    **arguments, callbacks=callbacks
-                )
-            else:
-                model = run.choice.build(sampler, arguments["X"])
-                model.fit(**arguments, callbacks=callbacks, folder=folder)
+        if {MODEL_FILE, CHECKPOINT_FILE} & set(contents(folder)):
+            model = qbm.load(folder)
+            model.set_params(sampler=sampler or model.sampler).resume(**arguments)
+        else:
+            model = run.choice.build(sampler, arguments["X"]).fit(**arguments, folder=folder)
         result = _finish(run, model, folder, data)
     except InputError:
         if contents(folder) == [

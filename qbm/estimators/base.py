@@ -1,39 +1,35 @@
-"""What every estimator shares: reading input, running its stages, and its file."""
+"""What every estimator shares: the settings of training, and `fit`."""
 
 import copy
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_array
 
 from qbm.data.encoding import Encoding
+from qbm.data.inputs import Inputs
 from qbm.data.rows import Rows
 from qbm.estimators.recipes import RECIPES
 from qbm.estimators.reports import Reports
 from qbm.ising import Array, Estimate
 from qbm.samplers import Population, Sampler, SamplerLike
-from qbm.samplers.account import Account
 from qbm.samplers.parameters import HoldsSampler
 from qbm.samplers.registry import charged_to, for_training, without_population
-from qbm.samplers.stored import Absent, describe, restore
-from qbm.support.archive import write_archive
+from qbm.samplers.stored import Absent
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, check_choice, check_count, check_number, check_positive
-from qbm.support.files import PathLike, claimed, to_json, with_tuples
+from qbm.support.files import PathLike
 from qbm.support.randomness import RandomState, as_seed
-from qbm.support.state import State, nest, unnest
-from qbm.training.loop import Loop, Progress, Record
+from qbm.support.state import State
+from qbm.training.loop import Record
 from qbm.training.planning import plan_stages, updates_within
+from qbm.training.run import MODEL_FILE, Run
 from qbm.training.stages import Stage
 
-MODEL_FILE = "model.qbm"
-CHECKPOINT_FILE = "checkpoint.qbm"
 DEFAULT_UPDATES = 2000
 Callback = Callable[[Any, Record], bool | None]
 
@@ -46,7 +42,7 @@ class Data(NamedTuple):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Estimator(Reports, HoldsSampler):
+class Estimator(HoldsSampler, Reports):
     """The settings of training, which every model takes.
 
     Parameters
@@ -84,10 +80,7 @@ class Estimator(Reports, HoldsSampler):
     patience: int | None = None
     random_state: RandomState = None
 
-    # Until a fit sets its own. Without annotations, these are not settings.
-    _progress = Progress()
-    _stages_needed = 1
-    _n_calls = 0
+    _n_calls = 0  # without an annotation, this is no setting
 
     # What a model adds.
 
@@ -133,19 +126,11 @@ class Estimator(Reports, HoldsSampler):
         try:
             data = self._start(X, y)
             held_out = self._read_validation(validation)
-            self._fingerprint = _fingerprint(data, held_out)
-            if folder is None:
-                return self._train(data, held_out, callbacks)
-            with claimed(folder) as path:
-                if (path / MODEL_FILE).exists() or (path / CHECKPOINT_FILE).exists():
-                    raise InputError(
-                        f"{path} already holds a run, and nothing is overwritten. Choose another"
-                        " folder, or resume that run."
-                    )
-                self._folder: Path | None = path.resolve()
+            self._run.fingerprint = _fingerprint(data, held_out)
+            with self._run.in_new_folder(folder):
                 return self._train(data, held_out, callbacks)
         except (ValueError, TypeError):
-            if not self._progress.states:
+            if not self._run.progress.states:
                 self.__dict__ = before  # bad input must not cost the earlier fit
             raise
 
@@ -153,15 +138,8 @@ class Estimator(Reports, HoldsSampler):
         self, X: Any, y: Any = None, *, validation: Any = None, callbacks: Iterable[Callback] = ()
     ) -> Self:
         """Finish an interrupted `fit` on the same data, with the result of an unbroken one."""
-        if not self._progress.states:
-            raise NotFittedError("There is no run to resume. Call fit, or qbm.load a run's folder.")
+        self._check_resumable("partial_fit")
         self._check_settings()
-        if changed := [
-            k for k, value in self._plain_params().items() if value != self._begun_with.get(k)
-        ]:
-            raise InputError(
-                f"{changed[0]} has changed, but a run resumes as it began. See partial_fit."
-            )
         (name, _), now = self._sampling, _sampling(self._sampler())
         if name and now[0] != Absent.name and now != self._sampling:
             raise InputError(
@@ -169,28 +147,23 @@ class Estimator(Reports, HoldsSampler):
                 " another sampler, see partial_fit."
             )
         data, held_out = self._read(X, y, reset=False), self._read_validation(validation)
-        if _fingerprint(data, held_out) != self._fingerprint:
+        if _fingerprint(data, held_out) != self._run.fingerprint:
             raise InputError(
                 "The training or validation data differ from those that this run began with."
                 " Restore them, or start a new run."
             )
-        if self._progress.finished:
+        if self.finished_:
             return self
-        if self._folder is None:
-            return self._train(data, held_out, callbacks)
-        with claimed(self._folder):
-            if (self._folder / MODEL_FILE).exists():
-                raise InputError(f"The run in {self._folder} has finished since it was loaded.")
+        with self._run.in_its_folder():
             return self._train(data, held_out, callbacks)
 
     def _start(self, X: Any, y: Any) -> Data:
-        self._progress, self._folder, self._fingerprint = Progress(), None, ""
+        self._run = Run()
         self._check_settings()
         data = self._read(X, y, reset=True)
-        self.seed_, self._begun_with = as_seed(self.random_state), self._plain_params()
-        self._stages_needed = self._n_stages()
+        self._run = Run(self._n_stages(), begun_with=self._plain_params())
+        self.seed_, self._n_calls = as_seed(self.random_state), 0
         self._first_round = DEFAULT_UPDATES if self.n_updates is None else self.n_updates
-        self._account, self._n_calls = Account(), 0
         self._take_sampler()
         self._check_model(data)
         if self.n_updates is None and (budget := self._sampler().abilities.budget):
@@ -202,7 +175,7 @@ class Estimator(Reports, HoldsSampler):
 
     def _sampler(self) -> Sampler:
         """The run's own: it has a population only if the run began with one."""
-        sampler = charged_to(self._given_sampler(), self._account)
+        sampler = charged_to(self._given_sampler(), self._run.account)
         return sampler if self._sampling[1] else without_population(sampler)
 
     def plan(self, X: Any, y: Any = None) -> pd.DataFrame:
@@ -225,15 +198,7 @@ class Estimator(Reports, HoldsSampler):
         return unfitted
 
     def _plans(self, data: Data) -> pd.DataFrame:
-        def stage(k: int, earlier: tuple[State, ...]) -> Stage:
-            return self._stage(k, earlier, data)
-
-        return plan_stages(stage, self._stages_needed, min(self.batch_size, data.rows.n_rows))
-
-    def _plain_params(self) -> dict[str, str]:
-        """Without the sampler, whose budget may be raised, or which must be passed again."""
-        objects = ("sampler", "random_state", "graph", "visible")
-        return {k: to_json(v) for k, v in self.get_params(deep=False).items() if k not in objects}
+        return plan_stages(partial(self._stage, data=data), self._run.n_stages)
 
     def _check_settings(self) -> None:
         self._given_sampler()
@@ -262,92 +227,49 @@ class Estimator(Reports, HoldsSampler):
         return self._read(X, y, reset=False)
 
     def _train(self, data: Data, held_out: Data | None, callbacks: Iterable[Callback]) -> Self:
-        folder, callbacks, on_device = self._folder, list(callbacks), self._sampler().abilities.cost
+        run, callbacks, on_device = self._run, list(callbacks), self._sampler().abilities.cost
 
-        def report(progress: Progress, record: Record) -> bool:
-            self._progress = progress
-            record |= asdict(self._account) if on_device else {}
-            in_last_stage = self.__sklearn_is_fitted__()
-            if held_out is not None and in_last_stage:
+        def report(record: Record) -> bool:
+            record |= asdict(run.account) if on_device else {}
+            if held_out is not None and run.is_in_last_stage:
                 score = self._validation_score(held_out)
                 record |= {"validation": score.value, "validation_stderr": score.stderr}
                 record |= {"validation_method": score.method, "validation_bound": score.bound}
                 record["validation_converged"] = score.converged
             stops = [callback(self, dict(record)) for callback in callbacks]
-            return in_last_stage and any(stops)
+            return run.is_in_last_stage and any(stops)
 
-        def save(progress: Progress) -> None:
-            self._progress = progress
-            self.save(Path(str(folder)) / CHECKPOINT_FILE)
-
-        loop = Loop(
-            self._progress, self._stages_needed, lambda k, earlier: self._stage(k, earlier, data),
-            report, self.n_reports, self.patience, save if folder else None,
-        )  # fmt: skip
+        stage = partial(self._stage, data=data)
+        run.train(stage, report, self.save, self.n_reports, self.patience)
         with serial_blas():
-            try:
-                loop.run()
-            finally:
-                self._progress = loop.progress
-            if folder:
-                self.save(folder / MODEL_FILE)
-                (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
-            earlier = self._progress.states[:-1]
-            miss = self._note_miss(self._stage(len(earlier), earlier, data))
-        if miss and folder:  # the model was safe on disk before the check began
-            self.save(folder / MODEL_FILE)
+            miss = self._note_miss(stage(run.n_stages - 1, run.progress.states[:-1]))
+        if miss and run.folder:  # the model was safe on disk before the check began
+            self.save(run.folder / MODEL_FILE)
         if miss:
             self._warn_of(miss, had_population=self._sampling[1])
         return self
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return len(self._progress.states) == self._stages_needed
-
-    def _states(self) -> tuple[State, ...]:
-        if not self.__sklearn_is_fitted__():
-            begun = bool(self._progress.states)
-            cause = "stopped during pre-training: resume it" if begun else "is not fitted: call fit"
-            raise NotFittedError(f"This {type(self).__name__} {cause} first.")
-        return self._progress.states
-
     # Input.
 
     def _matrix(self, X: Any, reset: bool, allow_missing: bool = False) -> Any:
-        """A dense or CSR matrix. A DataFrame's columns are encoded, and later matched by name."""
         if reset:
-            self.encoding_ = (
-                Encoding.learn(X, is_classifier(self)) if isinstance(X, pd.DataFrame) else None
-            )
-        elif not hasattr(self, "encoding_"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted: call fit first.")
-        if self.encoding_ is None or not isinstance(X, pd.DataFrame):
-            try:
-                X = check_array(
-                    X, accept_sparse="csr", dtype=None if self.encoding_ else "numeric",
-                    ensure_all_finite=False, estimator=self,
-                )  # fmt: skip
-            except ValueError as error:
-                raise InputError(str(error)) from error
-            if not reset and X.shape[1] != self.n_features_in_:
-                raise InputError(
-                    f"X has {X.shape[1]} features, but {type(self).__name__} is expecting"
-                    f" {self.n_features_in_} features as input."
-                )
-        if reset:
-            self.n_features_in_: int = X.shape[1]
-        return X if self.encoding_ is None else self.encoding_.encode(self._table(X), allow_missing)
+            self._inputs = Inputs.learn(type(self).__name__, X, is_classifier(self))
+        elif not hasattr(self, "_inputs"):
+            self._states()
+        return self._inputs.matrix(X, allow_missing)
 
-    def _table(self, X: Any) -> pd.DataFrame:
-        if isinstance(X, pd.DataFrame):
-            return X
-        values = X.toarray() if hasattr(X, "toarray") else X
-        return pd.DataFrame(values, columns=self.feature_names_in_)
+    @property
+    def encoding_(self) -> Encoding | None:
+        """How a table's columns became units; `None` after a fit on an array."""
+        return self._inputs.encoding
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._inputs.n_features
 
     @property
     def feature_names_in_(self) -> Array:
-        if self.encoding_ is None:
-            raise AttributeError("The model was fitted on an array, whose columns have no names.")
-        return np.array([column.name for column in self.encoding_.columns], object)
+        return self._inputs.names
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -356,57 +278,15 @@ class Estimator(Reports, HoldsSampler):
 
     # The file.
 
-    def save(self, path: PathLike) -> None:
-        """Write the model, with all that further training needs. `qbm.load` reads it."""
-        if not self._progress.states:
-            self._states()
-        progress, arrays = self._progress, nest("best", self._progress.best)
-        for k, state in enumerate(progress.states):
-            arrays |= nest(f"stage{k}", state)
-        kind = next(c.__name__ for c in type(self).__mro__ if c.__module__.startswith("qbm."))
-        write_archive(path, kind, self._settings(), arrays)
-
     def _settings(self) -> dict[str, Any]:
-        params, progress = self.get_params(deep=False), self._progress
-        params["sampler"] = describe(self.sampler)
-        params["random_state"] = None if self.random_state is None else self.seed_
-        return {
-            "params": params,
-            "seed": self.seed_,
-            "n_features": self.n_features_in_,
-            "n_updates": self._first_round,
-            "sampling": self._sampling,
-            "account": asdict(self._account),
-            "encoding": self.encoding_ and self.encoding_.to_settings(),
-            "fingerprint": self._fingerprint,
-            "stages": [len(progress.states), self._stages_needed],
-            "step": progress.step,
-            "finished": progress.finished,
-            "cpu_seconds": progress.cpu_seconds,
-            "history": progress.history,
-        }
+        own = {"n_updates": self._first_round, "sampling": self._sampling}
+        return super()._settings() | self._inputs.to_settings() | own
 
     @classmethod
     def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
-        params = with_tuples(settings["params"])
-        params["sampler"] = restore(params["sampler"])
-        model = cls(**params)
-        model._begun_with = model._plain_params()
-        model.seed_, model.n_features_in_ = settings["seed"], settings["n_features"]
-        model._first_round, model._account = settings["n_updates"], Account(**settings["account"])
-        model._sampling = tuple(settings["sampling"])
-        model.encoding_ = settings["encoding"] and Encoding.from_settings(settings["encoding"])
-        model._fingerprint, model._folder = settings["fingerprint"], folder
-        n_begun, model._stages_needed = settings["stages"]
-        model._progress = Progress(
-            states=tuple(unnest(f"stage{k}", arrays) for k in range(n_begun)),
-            step=settings["step"],
-            finished=settings["finished"],
-            cpu_seconds=settings["cpu_seconds"],
-            history=tuple(settings["history"]),
-        )
-        if any(key.startswith("best/") for key in arrays):
-            model._progress = replace(model._progress, best=unnest("best", arrays))
+        model = super()._restored(settings, arrays, folder)
+        model._inputs = Inputs.from_settings(cls.__name__, settings)
+        model._first_round, model._sampling = settings["n_updates"], tuple(settings["sampling"])
         return model
 
 

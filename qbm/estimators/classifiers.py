@@ -13,6 +13,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from qbm.core import free_energy_and_grad
 from qbm.data.levels import Levels
 from qbm.data.rows import Rows
 from qbm.estimators import recipes
@@ -36,7 +37,7 @@ from qbm.support.errors import (
 from qbm.support.randomness import RandomState, stream
 from qbm.support.state import State
 from qbm.training.backpropagation import BackpropagationStage
-from qbm.training.objectives import Discriminative, Generative, Labels, Objective
+from qbm.training.objectives import Discriminative, Generative, Objective, each_class
 from qbm.training.stages import Stage
 
 MAX_CLASSES = 1000
@@ -199,7 +200,7 @@ class RBMClassifier(Classifier, MachineEstimator):
         return recipes.stage(self, initial, objective, take, rows.n_rows, recipes.schedule(self))
 
     def _objective(self, machine: Machine) -> Objective:
-        labels = Labels(machine, len(self.classes_))
+        labels = each_class(machine, len(self.classes_))
         if self.objective == "discriminative":
             return Discriminative(labels)
         generative = Generative(machine, self._sampler())
@@ -245,7 +246,8 @@ class RBMClassifier(Classifier, MachineEstimator):
 
     def _log_odds(self, inputs: Array) -> Array:
         machine = self.machine_
-        return Labels(machine, len(self.classes_)).scores(machine.problem, 2 * inputs - 1)
+        clamp = each_class(machine, len(self.classes_))
+        return -free_energy_and_grad(machine, clamp, 2 * inputs - 1).value
 
 
 @dataclass(eq=False, repr=False)
@@ -281,7 +283,7 @@ class DBNClassifier(Classifier):
             check_positive("backprop_rate", self.backprop_rate, high=10)
 
     def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
-        if k < self._stages_needed - 1:
+        if k < self._run.n_stages - 1:
             return greedy_stage(
                 self, hidden_sizes(self.n_hidden)[k], earlier, data, self._first_round
             )

@@ -11,25 +11,26 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from qbm.data.inputs import Inputs
 from qbm.data.rows import Rows
 from qbm.estimators import recipes
 from qbm.estimators.base import Data
 from qbm.estimators.drawing import MAX_SAMPLED_CELLS, MachineEstimator
 from qbm.evaluation.answers import PASSING
 from qbm.evaluation.likelihood import Likelihood
-from qbm.ising import Array, Estimate, Graph
+from qbm.ising import Array, Estimate, Graph, Problem
 from qbm.ising.bqm import on_graph, to_bqm, variables
 from qbm.ising.graph import check_size
 from qbm.ising.networks import in_unit_order, restored_label, stored_label
 from qbm.models.machine import Machine
 from qbm.samplers import Annealer, SamplerLike
-from qbm.samplers.account import Account
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, check_choice, check_count
 from qbm.support.randomness import RandomState, as_seed, stream
-from qbm.support.state import State
+from qbm.support.state import State, nest
 from qbm.training.loop import Progress
 from qbm.training.objectives import Generative, Objective
+from qbm.training.run import Run
 from qbm.training.stages import BoltzmannStage, Stage
 
 
@@ -90,22 +91,22 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """One more pass over these rows, at a rate that falls as 1 / sqrt(updates)."""
-        if self._progress.states:
+        if self._run.progress.states:
             self._check_settings()
             data, initial = self._read(X, y, reset=False), self.machine_
             self._take_sampler()
         else:
             data = self._start(X, y)
             initial = self._untrained(data)
-            self._stages_needed, self._progress = 1, Progress(states=(initial.to_state(),))
+            self._run.n_stages, self._run.progress = 1, Progress(states=(initial.to_state(),))
         stage, started = self._joint_stage(initial, data, online=True), time.process_time()
-        state, step = self._progress.states[-1], self._progress.step
+        state, step = self._run.progress.states[-1], self._run.progress.step
         with serial_blas():
             state = stage.take_over(state)
             for _ in range(stage.schedule.length):
                 state, step = stage.update(state, step), step + 1
-        cpu_seconds = self._progress.cpu_seconds + time.process_time() - started
-        self._progress = self._progress.with_state(
+        cpu_seconds = self._run.progress.cpu_seconds + time.process_time() - started
+        self._run.progress = self._run.progress.with_state(
             state, step=step, cpu_seconds=cpu_seconds, finished=True
         )
         return self
@@ -225,7 +226,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
                 odds = self._log_odds_of_units(spins)
                 filled[-1] = self.encoding_.choose_levels(filled[-1], odds, rng)
         tables = [
-            self.encoding_.fill(self._table(X), units)
+            self.encoding_.fill(self._inputs.table(X), units)
             if self.encoding_
             else _typed_like(units, rows)
             for units in filled or [chances]
@@ -274,21 +275,19 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         graph = self._graph(n_visible)
         check_size(graph)
         problem = on_graph(bqm, graph, labels)
-        self.seed_, self.n_features_in_, self.encoding_ = (
-            as_seed(self.random_state),
-            n_visible,
-            None,
-        )
-        self._first_round, self._fingerprint, self._folder = 0, "", None
-        self._account = Account()
-        self._take_sampler()
-        self._begun_with = self._plain_params()
-        self._labels = list(labels)
+        self._take(problem, n_visible, {})._labels = list(labels)
         self._energy_offset = float(problem.energies(-np.ones((1, 1, graph.n_spins)))[0, 0])
+        return self
+
+    def _take(self, problem: Problem, n_visible: int, chains: State) -> Self:
+        """Become the machine with this classical energy. `chains` may be a population's state."""
+        self.seed_, self._first_round = as_seed(self.random_state), 0
+        self._inputs, self._labels = Inputs(type(self).__name__, n_visible), None
+        self._take_sampler()
         reads = Annealer().draw(problem, stream(self.seed_, "centre")).spins[0]
         machine = Machine(problem, n_visible, reads.sum(axis=0) / (len(reads) + 2))
-        state = machine.with_gamma(self._gamma()).to_state()
-        self._progress = Progress(states=(state,), finished=True)
+        state = machine.with_gamma(self._gamma()).to_state() | nest("samplers/model", chains)
+        self._run = Run(1, Progress((state,), finished=True), begun_with=self._plain_params())
         return self
 
     def _settings(self) -> dict[str, Any]:
@@ -301,7 +300,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         labels = settings["labels"]
         model._labels = labels and [restored_label(label) for label in labels]
         model._energy_offset = settings["energy_offset"]
-        for state in model._progress.states:
+        for state in model._run.progress.states:
             Machine.from_state(state)  # refuses arrays that do not fit together
         return model
 

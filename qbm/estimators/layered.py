@@ -130,7 +130,7 @@ class DBM(GenerativeEstimator):
             self._joint_stage(self._untrained(data), data).start()
 
     def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
-        if k < self._stages_needed - 1:
+        if k < self._run.n_stages - 1:
             size = hidden_sizes(self.n_hidden)[k]
             return greedy_stage(self, size, earlier, data, self.n_pretrain_updates)
         rbms = [Machine.from_state(state) for state in earlier]

@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from qbm.data.rows import Batches
-from qbm.ising import Array, Graph
-from qbm.models.machine import Machine
-from qbm.samplers.stored import describe
-from qbm.support.randomness import stream
-from qbm.training.convergence import MAX_ROUNDS, Schedule
-from qbm.training.objectives import Objective
-from qbm.training.optimisers import (
+from qbm.core import Schedule
+from qbm.core.optimisers import (
     CentredAdam,
     Momentum,
     Optimiser,
     default_learning_rate,
     default_weight_decay,
 )
+from qbm.data.rows import Batches
+from qbm.ising import Array, Graph
+from qbm.models.machine import Machine
+from qbm.samplers.stored import describe
+from qbm.support.randomness import stream
+from qbm.training.convergence import MAX_ROUNDS
+from qbm.training.objectives import Objective
 from qbm.training.stages import BoltzmannStage
 
 if TYPE_CHECKING:

@@ -4,30 +4,23 @@ import warnings
 from dataclasses import replace
 
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.exceptions import ConvergenceWarning
 
 from qbm.ising import Estimate
-from qbm.support.state import State
-from qbm.training.loop import Progress
+from qbm.training.learner import Learner
 from qbm.training.stages import BoltzmannStage, Stage
 
 _LARGEST_MISS = 0.05
 
 
-class Reports:
-    _progress: Progress
+class Reports(Learner):
     _first_round: int
-
-    def _begun_states(self) -> tuple[State, ...]:
-        if not self._progress.states:
-            raise NotFittedError(f"This {type(self).__name__} has no history yet.")
-        return self._progress.states
 
     @property
     def history_(self) -> pd.DataFrame:
         """One row per report: stage, update, CPU seconds, validation score and diagnostics."""
         self._begun_states()
-        return pd.DataFrame(list(self._progress.history))
+        return pd.DataFrame(list(self._run.progress.history))
 
     @property
     def statistics_(self) -> str:
@@ -44,22 +37,17 @@ class Reports:
     @property
     def n_updates_(self) -> int:
         """The length of the stage that `n_updates` sets, as it turned out."""
-        lengths = [int(state.get("convergence/length", 0)) for state in self._progress.states]
+        lengths = [int(state.get("convergence/length", 0)) for state in self._run.progress.states]
         return max([self._first_round, *lengths])
-
-    @property
-    def finished_(self) -> bool:
-        """False for a checkpoint, or after an interrupted `fit`."""
-        return self._progress.finished
 
     def _note_miss(self, last_stage: Stage) -> Estimate | None:
         """Hold the final model against the data, and put the result in the last report."""
-        history = self._progress.history
+        history = self._run.progress.history
         if not (history and isinstance(last_stage, BoltzmannStage)):
             return None
-        if miss := last_stage.miss(self._progress.states[-1]):
+        if miss := last_stage.miss(self._run.progress.states[-1]):
             last = history[-1] | {"moment_miss": miss.value, "moment_miss_stderr": miss.stderr}
-            self._progress = replace(self._progress, history=(*history[:-1], last))
+            self._run.progress = replace(self._run.progress, history=(*history[:-1], last))
         return miss
 
     def _warn_of(self, miss: Estimate, had_population: bool) -> None:

@@ -90,29 +90,36 @@ def checked(estimate: Estimate, other: Estimate, tolerance: float = 0.0) -> Esti
 
 def annealed_log_z(
     path: Path, hints: Array | None, effort: Effort, target: float, rng: np.random.Generator
-) -> Estimate:
-    """Of a single problem. `target` is the error to aim for, and a gap too small to pursue."""
-    run = Annealing.begin(path, effort.n_chains, hints, effort.n_scouts, rng)
-    trotter = trotter_error(path.problem, path.n_slices) * path.problem.n_spins
-    rounding = 1e-6 * (
-        path.problem.n_spins + path.problem.beta * path.problem.largest_fields().sum()
-    )
+) -> list[Estimate]:
+    """Of each row. `target` is the error to aim for, and a gap too small to pursue."""
+    run, problem = Annealing.begin(path, effort.n_chains, hints, effort.n_scouts, rng), path.problem
+    trotter = trotter_error(problem, path.n_slices) * problem.n_spins
+    rounding = 1e-6 * (problem.n_spins + problem.beta * problem.largest_fields().sum(axis=1))
+    found, rows = dict[int, Estimate](), list(range(problem.batch))
     for n_sweeps in effort.lengths(path):
         cooled = run.cool(n_sweeps)
         run.learn_from(cooled.states)
         run.cold = run.hold(run.cold, n_sweeps // 4)
-        forward, backward = (
-            Estimate(float(log_z[0]), math.sqrt(variance[0]), METHOD)
-            for log_z, variance in (cooled[1:], run.melt(n_sweeps))
-        )
-        found = checked(forward, backward, target)
-        # When a few families hold all the weight, their shares no longer tell the error.
-        if forward.stderr > 0.3:
-            gap = abs(forward.value - backward.value) + backward.stderr
-            found = Estimate(forward.value, math.hypot(forward.stderr, gap), METHOD, gap <= target)
-        if found.converged and found.stderr <= target:
+        for row, *both in zip(rows, *cooled[1:], *run.melt(n_sweeps), strict=True):
+            forward, backward = (
+                Estimate(float(log_z), math.sqrt(variance), METHOD)
+                for log_z, variance in (both[:2], both[2:])
+            )
+            found[row] = _reconciled(forward, backward, target)
+        left = [k for k, r in enumerate(rows) if not found[r].converged or found[r].stderr > target]
+        if not left:
             break
-    return replace(found, stderr=math.hypot(found.stderr, trotter, rounding))
+        run.keep_rows(np.array(left))
+        rows = [rows[k] for k in left]
+    return [replace(e, stderr=math.hypot(e.stderr, trotter, rounding[k])) for k, e in found.items()]
+
+
+def _reconciled(forward: Estimate, backward: Estimate, target: float) -> Estimate:
+    if forward.stderr <= 0.3:
+        return checked(forward, backward, target)
+    # When a few families hold all the weight, their shares no longer tell the error.
+    gap = abs(forward.value - backward.value) + backward.stderr
+    return Estimate(forward.value, math.hypot(forward.stderr, gap), METHOD, gap <= target)
 
 
 class Settled(NamedTuple):

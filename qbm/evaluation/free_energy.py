@@ -17,6 +17,7 @@ import dimod
 import numpy as np
 
 from qbm.evaluation.answers import (
+    EACH_ROW,
     FULL,
     METHOD,
     Effort,
@@ -26,7 +27,7 @@ from qbm.evaluation.answers import (
 )
 from qbm.evaluation.costs import COST_OF_OTHERS, sweep_cost
 from qbm.evaluation.path import Path, can_sweep
-from qbm.ising import Array, Estimate, Problem
+from qbm.ising import Array, Estimate, Estimates, Problem
 from qbm.ising.bqm import from_bqm
 from qbm.ising.ensemble import uncoupled_log_z
 from qbm.samplers import DimodSampler, Neal, QuantumAnnealer, Sampler, SamplerLike, State, resolve
@@ -39,6 +40,8 @@ from qbm.support.randomness import RandomState, as_seed, stream
 
 _N_REFINEMENTS = 3
 _FEWEST_CHAINS = 32
+_ROWS_AT_ONCE = 64
+_ROW_TOLERANCE = 0.1  # of ln Z
 _SHARE_FOR_TROTTER = 0.2  # of the target error
 
 
@@ -102,7 +105,8 @@ def _by_annealing(
     effort = Effort(n_chains, first, FULL.seconds, n_scouts=256)
     # From uniform spins, since the fields may hide the mode that the couplings favour.
     path = Path.to(problem, None, _with_slices(sampler, problem, target)[0])
-    return replace(annealed_log_z(path, None, effort, target, rng), method=f"{METHOD} by {sampler}")
+    (found,) = annealed_log_z(path, None, effort, target, rng)
+    return replace(found, method=f"{METHOD} by {sampler}")
 
 
 def integrate(
@@ -127,6 +131,28 @@ def integrate(
     value = weights @ means.reshape(n_nodes, -1) - uncoupled_log_z(problem) / problem.beta
     stderr = np.sqrt(weights**2 @ variances.reshape(n_nodes, -1))
     return value, stderr, state if sampler.abilities.persistent else after
+
+
+def check_rows(problem: Problem, found: Estimates, rng: np.random.Generator) -> Estimates:
+    """The free energies `found` (batch,), with errors that cover any gap to our own kernels'."""
+    if EACH_ROW.enumerates(problem):
+        references = [Estimate(log_z, 0.0, "exact") for log_z in exact_log_z(problem)]
+    else:
+        references = []
+        for group, rows in enumerate(np.split(np.arange(problem.batch), problem.n_groups)):
+            for part in np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)):
+                alike = replace(problem.rows(part), couplings=problem.couplings[group, None])
+                references += annealed_log_z(Path.to(alike), None, EACH_ROW, _ROW_TOLERANCE, rng)
+    rows_checked = [
+        checked(Estimate(-problem.beta * value, problem.beta * stderr, ""), other, _ROW_TOLERANCE)
+        for value, stderr, other in zip(found.value, found.stderr, references, strict=True)
+    ]
+    stderr = np.array([row.stderr for row in rows_checked]) / problem.beta
+    # Among many rows, chance alone puts a few past three standard errors.
+    gaps = np.abs(found.value + np.array([other.value for other in references]) / problem.beta)
+    noise = np.hypot(found.stderr, np.array([other.stderr for other in references]) / problem.beta)
+    agreed = gaps <= np.maximum(5 * noise, _ROW_TOLERANCE / problem.beta)
+    return replace(found, stderr=stderr, converged=bool(agreed.all()))
 
 
 def _with_longer_chains(sampler: Sampler) -> Sampler:

@@ -115,7 +115,7 @@ class Likelihood:
         target = max(0.05, 0.002 * n_enumerated(machine.problem))
         return annealed_log_z(
             Path.to(machine.problem, machine.base_fields), hints, self._effort, target, rng
-        )
+        )[0]
 
     @cached_property
     def _forward(self) -> tuple[Estimate, int]:

@@ -1,7 +1,7 @@
 """The core types: graphs, batches of Ising problems, ensembles and estimates."""
 
 from qbm.ising.ensemble import Ensemble, Independent, Moments, Samples, WorldLines
-from qbm.ising.estimate import Estimate
+from qbm.ising.estimate import Estimate, Estimates
 from qbm.ising.graph import Array, Graph, LayeredGraph, SparseGraph
 from qbm.ising.problem import Problem
 
@@ -9,6 +9,7 @@ __all__ = [
     "Array",
     "Ensemble",
     "Estimate",
+    "Estimates",
     "Graph",
     "Independent",
     "LayeredGraph",

@@ -1,7 +1,9 @@
 """A number with its error and its origin."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -34,3 +36,19 @@ class Estimate:
         return (
             f"{self.value:.4f}{error} ({self.method}{'' if self.converged else '; not converged'})"
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates(Estimate):
+    """An `Estimate` whose `value` and `stderr` are arrays. It unpacks into those two."""
+
+    value: Any
+    stderr: Any
+
+    def __getitem__(self, index: int) -> Any:
+        return (self.value, self.stderr)[index]
+
+    def __str__(self) -> str:
+        error = f" +- up to {np.max(self.stderr):.2g}" if np.max(self.stderr, initial=0) > 0 else ""
+        note = "" if self.converged else "; not converged"
+        return f"{np.array2string(self.value, precision=4)}{error} ({self.method}{note})"

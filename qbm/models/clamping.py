@@ -1,11 +1,13 @@
 """Holding some units at given values, and carrying moments back through that."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from qbm.ising import Array, Graph, Moments, Problem
 from qbm.ising.graph import as_slice, precision
+from qbm.support.errors import InputError
 
 
 class Clamp:
@@ -15,12 +17,18 @@ class Clamp:
     Each row of the model gives `rows` problems.
     """
 
-    def __init__(self, graph: Graph, held: Array) -> None:
-        is_held = np.zeros(graph.n_spins, bool)
-        is_held[held] = True
-        self.held, self.free = held, np.flatnonzero(~is_held)
-        self.graph, free_edges = graph.subgraph(~is_held)
-        self._held, self._free, self._free_edges = map(as_slice, (held, self.free, free_edges))
+    per_row: tuple[int, ...] = ()  # the shape of the problems that one row of values gives
+
+    def __init__(self, graph: Graph, held: Array | Sequence[int]) -> None:
+        held, is_held = np.asarray(held), np.zeros(graph.n_spins, bool)
+        if held.ndim == 1 and (held.dtype.kind in "iu" or not held.size):
+            is_held = np.isin(np.arange(graph.n_spins), held := held.astype(int))
+        if is_held.sum() != held.size:
+            raise InputError(f"held must list different spins from 0 to {graph.n_spins - 1}.")
+        self.whole, self.held, self.free = graph, held, np.flatnonzero(~is_held)
+        self.n_values = len(held)
+        self.graph, self.free_edges = graph.subgraph(~is_held)
+        self._held, self._free, self._free_edges = map(as_slice, (held, self.free, self.free_edges))
         self._couples_held_spins = graph.subgraph(is_held)[0].n_edges > 0
 
     def fill(self, values: Array, free: Array | float) -> Array:
@@ -53,3 +61,65 @@ class Clamp:
         pairs = model.graph.pair_sums(model.by_group(weighted), model.by_group(spins))
         pairs[:, self._free_edges] = moments.pairs
         return Moments(weighted.sum(axis=1, dtype=float), pairs)
+
+    def slopes(self, model: Problem, values: Array, means: Array, weights: Array) -> Array:
+        """The derivatives of sum_r weights_r F_r by `values`: the mean fields on those spins."""
+        spins = self.fill(values, means.reshape(*weights.shape, len(self.free)))
+        return weights[..., None] * model.local_fields(spins, self.held)
+
+
+class EachChoice(Clamp):
+    """Holds the spins `held` at their values, and each of `choices` on in turn: classes, actions.
+
+    A row of values gives one problem per choice, with that spin at 1 and the other choices at
+    `off`. The work is linear in the number of choices, which must not be coupled to each other.
+    """
+
+    def __init__(
+        self, graph: Graph, held: Array | Sequence[int], choices: Array | Sequence[int],
+        off: float = -1.0,
+    ) -> None:  # fmt: skip
+        super().__init__(graph, [*held, *choices])
+        self.n_values, self.per_row, self._off = len(held), (len(choices),), off
+        self._choices = self.held[len(held) :]
+        self._rises = (1 - off) * np.equal.outer(self._choices, np.arange(graph.n_spins))[None]
+        if graph.subgraph(self._rises[0].any(axis=0))[0].n_edges:
+            raise InputError("The choices must not be coupled to each other.")
+
+    def _all_off(self, values: Array) -> Array:
+        off = np.full((*values.shape[:2], *self.per_row), self._off, values.dtype)
+        return np.concatenate([values, off], axis=2)
+
+    def apply(self, model: Problem, values: Array) -> Problem:
+        values = self._all_off(values)
+        base, shape = super().apply(model, values), (*values.shape[:2], 1)
+        pulls = model.graph.neighbour_sums(model.couplings, self._rises, self.free)
+        fields = base.fields.reshape(*shape, -1) + pulls[:, None].astype(base.fields.dtype)
+        on_choices = model.local_fields(self.fill(values, 0.0), self._choices)
+        offset = (base.offset.reshape(shape) + (1 - self._off) * on_choices).ravel()
+        return replace(base, fields=fields.reshape(len(offset), len(self.free)), offset=offset)
+
+    def _weighted(self, values: Array, means: Array, weights: Array) -> tuple[Array, Array, Array]:
+        """The held spins with all choices off, and the weighted free ones by row and by choice."""
+        held = self.fill(self._all_off(values), 0.0)
+        free = weights[..., None] * means.reshape(*weights.shape, len(self.free))
+        by_row, by_choice = np.zeros_like(held), weights.swapaxes(1, 2).astype(held.dtype) @ held
+        by_row[..., self._free], by_choice[..., self._free] = free.sum(axis=2), free.sum(axis=1)
+        return held, by_row, by_choice
+
+    def adjoint(self, model: Problem, values: Array, moments: Moments, weights: Array) -> Moments:
+        """`weights` are (model.batch, rows, n_choices)."""
+        held, by_row, by_choice = self._weighted(values, moments.means, weights)
+        rises = np.broadcast_to(self._rises, by_choice.shape).astype(held.dtype)
+        spins = held * weights.sum(axis=2, keepdims=True).astype(held.dtype) + by_row
+        left = np.concatenate([spins, held, rises, by_choice], axis=1)
+        right = np.concatenate([held, by_row, by_choice, rises], axis=1)
+        pairs = model.graph.pair_sums(model.by_group(left), model.by_group(right))
+        pairs[:, self._free_edges] = moments.pairs
+        return Moments(spins.sum(axis=1, dtype=float) + weights.sum(axis=1) @ self._rises[0], pairs)
+
+    def slopes(self, model: Problem, values: Array, means: Array, weights: Array) -> Array:
+        held, by_row, _ = self._weighted(values, means, weights)
+        totals, inputs = weights.sum(axis=2, keepdims=True), self.held[: self.n_values]
+        spins = totals * held + by_row + weights @ self._rises[0]
+        return model.local_fields(spins, inputs) + (totals - 1) * model.fields[:, None, inputs]

@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qbm.ising import Array, Graph, LayeredGraph, Problem
-from qbm.ising.graph import graph_from_state, graph_state
+from qbm.ising.graph import check_size, graph_from_state, graph_state
 from qbm.models.clamping import Clamp
+from qbm.support.errors import check_count, check_number
+from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State
 
 
 @dataclass(frozen=True, eq=False)
 class Machine:
-    """One Ising `problem` at beta 1 whose first `n_visible` spins are seen.
+    """An Ising `problem` whose first `n_visible` spins are seen. An estimator's is at beta 1.
 
     `centre` (n_spins,) follows the mean spins under the data. Gradients are taken about it, and
     annealing towards the model starts from it.
@@ -30,6 +32,29 @@ class Machine:
         fields = biases - graph.neighbour_sums(couplings[None], centre[None, None])[0, 0]
         return cls(Problem.single(graph, fields, couplings), n_visible, centre)
 
+    @classmethod
+    def random(
+        cls, graph: Graph | tuple[int, ...], n_visible: int | None = None,
+        weight_scale: float = 0.05, random_state: RandomState = None,
+    ) -> "Machine":  # fmt: skip
+        """No fields, and 0/1 weights of the spread `weight_scale`.
+
+        `graph` may be the sizes of layers, visible first. On any other graph, all spins are seen
+        unless `n_visible` says how many.
+        """
+        if not isinstance(graph, Graph):
+            for size in graph or (None,):
+                check_count("The size of a layer", size)
+            graph = LayeredGraph(tuple(map(int, graph)))
+        check_size(graph)
+        if n_visible is None:
+            n_visible = graph.sizes[0] if isinstance(graph, LayeredGraph) else graph.n_spins
+        check_count("n_visible", n_visible, high=graph.n_spins)
+        check_number("weight_scale", weight_scale)
+        rng, zeros = stream(as_seed(random_state), "weights"), np.zeros(graph.n_spins)
+        couplings = rng.normal(0, weight_scale / 4, graph.n_edges)
+        return cls(Problem.single(graph, zeros, couplings), n_visible, zeros)
+
     @property
     def graph(self) -> Graph:
         return self.problem.graph
@@ -42,6 +67,27 @@ class Machine:
     def base_fields(self) -> Array:
         """(1, n_spins): independent spins with these fields have about the centre as their mean."""
         return -np.arctanh(0.999 * self.centre)[None]
+
+    def moved(
+        self, centre: Array, bias_step: Array | float, couplings: Array,
+        limits: tuple[float, float | Array] | None,
+    ) -> "Machine":  # fmt: skip
+        """With new `couplings`, and biases moved as measured from `centre`.
+
+        `limits` are the largest beta x field and beta x coupling.
+        """
+        problem = self.problem
+        if limits:
+            couplings = np.clip(couplings, -limits[1] / problem.beta, limits[1] / problem.beta)
+        pull = problem.graph.neighbour_sums(problem.couplings - couplings, centre[None, None])[0]
+        fields = problem.fields + bias_step + pull
+        if limits:
+            fields = np.clip(fields, -limits[0] / problem.beta, limits[0] / problem.beta)
+        return replace(self, problem=replace(problem, fields=fields, couplings=couplings[None]))
+
+    def clip_to_limits(self, limits: tuple[float, float | Array]) -> "Machine":
+        """The centred biases stay as far as they can, and so do the units' means."""
+        return self.moved(self.centre, 0.0, self.problem.couplings[0], limits)
 
     def with_gamma(self, gamma: float) -> "Machine":
         return replace(self, problem=replace(self.problem, gamma=float(gamma)))

@@ -1,46 +1,48 @@
-"""Q-learning for any Q-function, in a batch of independent runs."""
+"""What every agent shares: its settings, `learn`, and the questions that it answers."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, fields
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import gymnasium
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 
-from qbm.ising import Array
-from qbm.rl.experience import SOURCES, Explorer, Transitions, from_model, spaces
+from qbm.ising import Array, Estimates
+from qbm.rl.experience import SOURCES, Explorer
+from qbm.rl.features import Features
 from qbm.rl.maze import Maze
-from qbm.support.archive import write_archive
+from qbm.rl.q_function import QFunction
+from qbm.rl.q_learning import QLearning
+from qbm.rl.spaces import MAX_PAIRS, Spaces
 from qbm.support.compute import serial_blas
-from qbm.support.errors import (
-    DivergenceError,
-    InputError,
-    check_choice,
-    check_count,
-    check_number,
-    check_positive,
-)
+from qbm.support.errors import InputError, check_choice, check_count, check_number, check_positive
 from qbm.support.files import PathLike, with_tuples
 from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State
+from qbm.training.learner import Learner
+from qbm.training.loop import Progress, Record
+from qbm.training.planning import plan_stages, updates_within
+from qbm.training.run import Run
 
-_LAST_EPSILON = 0.1
-_PAIRS_AT_ONCE = 2**14
+DEFAULT_STEPS = 3000
+_LOOP = ("stage", "update", "n_updates", "cpu_seconds")
+Env = gymnasium.Env[Any, Any]
+Callback = Callable[[Any, int], bool | None]
 
 
-class Values(NamedTuple):
-    """Q, with its Monte Carlo error: 0 when nothing was sampled."""
+class Lesson(NamedTuple):
+    """The arguments of one call of `learn`."""
 
-    value: Array
-    stderr: Array
+    n_steps: int
+    samples: str
+    n_reports: int
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Agent(BaseEstimator):
+class Agent(Learner):
     """The settings that all agents take.
 
     Parameters
@@ -48,12 +50,16 @@ class Agent(BaseEstimator):
     n_runs
         Independent agents that learn side by side. Above 1, answers gain a leading axis of runs.
     discount
-        By default the maze's own, and otherwise 0.9.
+        By default the maze's own; 0.99 for real observations, whose steps are small; else 0.9.
     reward_range
-        Rewards are centred on their running mean, and scaled so that those seen so far span this
+        Rewards are centred on their mean in the first steps, and scaled to span this
         range; `q_values` undoes that. `None` leaves them as they are, as the papers do.
     n_replayed
-        Remembered transitions that join each explored one.
+        Remembered transitions that join each explored one. By default 7, and 31 for a classical
+        machine whose free energies are exact.
+    target_rate
+        Targets come from a copy of the model that moves this share of the way to it at each step.
+        By default 0.01 for real observations, and otherwise 1, which is the model itself.
     refresh : "everywhere" or "visited"
         Whether `history_` scores the greedy policy, or one that changes only at the state just
         visited.
@@ -63,246 +69,267 @@ class Agent(BaseEstimator):
     discount: float | None = None
     learning_rate: float | None = None
     reward_range: float | None = 10.0
-    n_replayed: int = 7
+    n_replayed: int | None = None
+    target_rate: float | None = None
     refresh: str = "everywhere"
     random_state: RandomState = None
 
-    if TYPE_CHECKING:  # set by learning, and no setting
-        _state: State = field(init=False)
+    _BEGINS_WITH = "learn"
 
-    # What a Q-function adds. `states` and `actions` are (runs, k).
+    # What a kind of agent adds.
 
-    def _level(self) -> float:
-        """Where Q should lie when every reward is the mean one."""
-        return 0.0
-
-    def _first_state(self, n_states: int, n_actions: int, rng: np.random.Generator) -> State:
+    def _q_function(self, learning: bool) -> QFunction:
         raise NotImplementedError
 
-    def _values(
-        self, state: State, states: Array, actions: Array, rng: np.random.Generator, learning: bool
-    ) -> Values:
-        raise NotImplementedError
+    def _n_replayed(self) -> int:
+        return 7 if self.n_replayed is None else self.n_replayed
 
-    def _fitted(
-        self, state: State, seen: Transitions, targets: Array, rng: np.random.Generator
-    ) -> State:
-        """The state after a step towards `targets` (runs, k)."""
-        raise NotImplementedError
+    def _budget(self) -> float | None:
+        return None
 
-    def _calibrated(self, state: State, rng: np.random.Generator) -> State:
-        return state
+    def _spending(self) -> dict[str, float]:
+        return {}
+
+    def _shared(self) -> tuple[Features, int, float, float | None]:
+        """The first arguments of any Q-function."""
+        return self._features, self.n_runs, self.discount_, self.reward_range
 
     # Learning.
 
     def learn(
-        self, env: gymnasium.Env[Any, Any], n_steps: int = 3000, samples: str = "auto",
-        n_reports: int = 10, callbacks: Iterable[Callable[[Any, int], bool | None]] = (),
+        self, env: Env, n_steps: int | None = None, samples: str = "auto", n_reports: int = 10,
+        callbacks: Iterable[Callback] = (), *, folder: PathLike | None = None,
     ) -> Self:  # fmt: skip
         """Take `n_steps` more samples in each run. After an error, the last finished step is kept.
 
         Parameters
         ----------
+        n_steps
+            By default 3,000, or as many as fit what is left of a QPU budget.
         samples : "auto", "sweep", "sweep-states", "uniform" or "explore"
             "auto" is uniform in a `Maze`, and explores elsewhere, with an epsilon that falls from
             1 to 0.1 over the first half of the steps.
         n_reports
-            How often a `Maze`'s fidelity goes into `history_`, and `callback(agent, step)` is
-            called. A callback returns true to stop.
+            How often `history_` gets a row, and `callback(agent, step)` is called. A callback
+            returns true to stop.
+        folder
+            A new folder for checkpoints and the finished agent. `qbm.load(folder).resume(env)`
+            carries on a run that was cut short.
         """
-        check_count("n_steps", n_steps, low=0)
+        begun = copy.copy(self)  # bad input must leave this one as it is
+        stage = begun._begin(env, n_steps, samples, n_reports)
+        with begun._run.in_new_folder(folder):
+            with serial_blas():
+                first = stage.start()
+            begun._run.progress = begun._run.progress.with_state(first)
+            self.__dict__ = begun.__dict__
+            return self._train(stage, callbacks)
+
+    def resume(self, env: Env, callbacks: Iterable[Callback] = ()) -> Self:
+        """Finish an interrupted `learn` in a like environment, with an unbroken one's result."""
+        self._check_resumable("learn")
+        self._check_environment(env)
+        if _fingerprint(env) != self._run.fingerprint and not self.finished_:
+            raise InputError(
+                f"This run began in {self._run.fingerprint}, and resumes only there. See learn."
+            )
+        if self.finished_:
+            return self
+        with self._run.in_its_folder():
+            stage = self._stage(env, self._state)
+            self._run.progress = self._run.progress.with_state(stage.rejoin(self._state))
+            return self._train(stage, callbacks)
+
+    def plan(self, env: Env, n_steps: int | None = None, samples: str = "auto") -> pd.DataFrame:
+        """What `learn` would ask of a QPU at most. Nothing is sent or learned."""
+        return _plans(copy.copy(self)._begin(env, n_steps, samples, 0))
+
+    def _begin(self, env: Env, n_steps: int | None, samples: str, n_reports: int) -> QLearning:
+        maze = env if isinstance(env, Maze) else None
+        check_count("n_steps", 0 if n_steps is None else n_steps, low=0, high=10**9)
         check_count("n_reports", n_reports, low=0)
         check_choice("samples", samples, SOURCES)
-        maze = env if isinstance(env, Maze) else None
         if samples == "auto":
             samples = "uniform" if maze else "explore"
         elif samples != "explore" and maze is None:
             raise InputError(f"samples={samples!r} needs a Maze. Other environments are explored.")
-        with serial_blas():
-            self._begin(env, maze)
-            explorer, callbacks = None, list(callbacks)
-            if samples == "explore":
-                rng = stream(self.seed_, "reset", self.n_steps_)
-                explorer = Explorer(env, self.n_runs, self._state["admissible"], self._state, rng)
-            for k in range(n_steps):
-                rng = stream(self.seed_, "step", self.n_steps_)
-                self._state = self._calibrated(self._state, rng)
-                if explorer:
-                    self._explore(explorer, max(_LAST_EPSILON, 1 - 2 * k / n_steps), rng)
-                elif maze:
-                    self._update(from_model(maze, samples, self.n_runs, self.n_steps_, rng), rng)
-                if (k + 1) * n_reports // n_steps > k * n_reports // n_steps:
-                    if maze:
-                        self._history.append(
-                            [
-                                self.n_steps_,
-                                np.atleast_1d(maze.fidelity(self._reported_policy())).tolist(),
-                            ]
-                        )
-                    if sum(bool(callback(self, self.n_steps_)) for callback in callbacks):
-                        break
-        return self
-
-    def _begin(self, env: gymnasium.Env[Any, Any], maze: Maze | None) -> None:
-        sizes = spaces(env)
-        check_choice("refresh", self.refresh, ("everywhere", "visited"))
-        check_count("n_runs", self.n_runs, high=10**8 // int(sizes[0].prod()))
-        check_count("n_replayed", self.n_replayed, low=0, high=10_000)
-        for name in ("learning_rate", "reward_range"):
-            if getattr(self, name) is not None:
-                check_positive(name, getattr(self, name))
-        discount = (maze.discount if maze else 0.9) if self.discount is None else self.discount
-        check_number("discount", discount, high=0.9999)
-        if not hasattr(self, "_state"):
-            self.seed_, self.n_steps_ = as_seed(self.random_state), 0
-            self._history: list[list[Any]] = []
-            self._state = self._first_state(
-                sizes[0, 0], sizes[0, 1], stream(self.seed_, "weights")
-            ) | {
-                "spaces": sizes,
-                "admissible": np.ones(sizes[0], bool),
-                "rewards": np.repeat([[0.0], [np.inf], [-np.inf]], self.n_runs, axis=1),
+        before, is_new = self._run, not self._run.progress.states
+        if is_new:
+            self.seed_, self._features = as_seed(self.random_state), Features(Spaces.of(env))
+        self._check_settings()
+        usual = maze.discount if maze else 0.99 if self._spaces.is_real.any() else 0.9
+        self.discount_ = usual if self.discount is None else self.discount
+        self._lesson = Lesson(DEFAULT_STEPS if n_steps is None else n_steps, samples, n_reports)
+        state = self._first_state() if is_new else self._state
+        progress = Progress(
+            (state,), 0, False, before.progress.cpu_seconds, before.progress.history
+        )
+        account = replace(before.account)
+        self._run = Run(1, progress, account, self._plain_params(), _fingerprint(env))
+        self._check_environment(env)
+        if maze or "admissible" in state:
+            state = state | {
+                "admissible": (maze.admissible if maze else state["admissible"]).copy()
             }
-        if (sizes != self._state["spaces"]).any() or self.n_runs != self._state["rewards"].shape[1]:
+        if n_steps is None and (budget := self._budget()):
+            plans = _plans(self._stage(env, state))
+            n_steps = updates_within(budget - account.qpu_seconds, plans, DEFAULT_STEPS)
+            self._lesson = self._lesson._replace(n_steps=n_steps)
+        return self._stage(env, state)
+
+    def _check_settings(self) -> None:
+        check_choice("refresh", self.refresh, ("everywhere", "visited"))
+        n_pairs = self._features.n_units * self._spaces.n_actions
+        check_count("n_runs", self.n_runs, high=10**8 // n_pairs)
+        check_count("n_replayed", self._n_replayed(), low=0, high=1000)
+        if self.discount is not None:
+            check_number("discount", self.discount, high=0.9999)
+        for name, high in {
+            "learning_rate": np.inf,
+            "reward_range": np.inf,
+            "target_rate": 1,
+        }.items():
+            if getattr(self, name) is not None:
+                check_positive(name, getattr(self, name), high)
+
+    def _check_environment(self, env: Env) -> None:
+        if Spaces.of(env) != self._spaces or self.n_runs != self._state["rewards"].shape[1]:
             raise InputError(
                 "This agent began with other spaces, or another n_runs. Make a new one."
             )
-        self.discount_ = discount
-        if maze:
-            self._state["admissible"] = maze.admissible.copy()
 
-    def _explore(self, explorer: Explorer, epsilon: float, rng: np.random.Generator) -> None:
-        def greedy(states: Array) -> Array:
-            return self._all_actions(states, rng, learning=True).value.argmax(axis=2)
+    def _first_state(self) -> State:
+        state = self._q_function(learning=True).first_state(stream(self.seed_, "weights"))
+        if self._spaces.n_states:
+            state["admissible"] = np.ones((self._spaces.n_states, self._spaces.n_actions), bool)
+        rewards = np.repeat([[0.0], [np.inf], [-np.inf]], self.n_runs, axis=1)
+        return state | {"rewards": rewards, "n_steps": np.array(0)}
 
-        self._update(explorer.step(greedy, epsilon, self.n_replayed, rng), rng)
-        self._state["memory"] = explorer.memory
+    def _stage(self, env: Env, state: State) -> QLearning:
+        (n_steps, samples, _), explorer = self._lesson, None
+        if samples == "explore":
+            explorer = Explorer(env, self._spaces, self.n_runs, n_steps, state.get("admissible"))
+        target_rate = self.target_rate or (0.01 if self._spaces.is_real.any() else 1.0)
+        return QLearning(
+            state, self._q_function(learning=True), self._q_function(learning=False), explorer,
+            env if isinstance(env, Maze) else None, samples, n_steps, self._n_replayed(),
+            target_rate, self.refresh, self.seed_,
+        )  # fmt: skip
 
-    def _update(self, seen: Transitions, rng: np.random.Generator) -> None:
-        (mean, low, high), new = self._state["rewards"], seen.rewards[:, 0]
-        # The end of an episode pays 0 for ever after, which counts as a reward seen.
-        ending = np.where(seen.final[:, 0], 0, new)
-        mean = mean + (new - mean) / (self.n_steps_ + 1)
-        rewards = np.array(
-            [mean, np.min([low, new, ending], axis=0), np.max([high, new, ending], axis=0)]
-        )
-        shift, unit = self._reward_units(rewards)
-        best = self._all_actions(seen.reached, rng, learning=True).value.max(axis=2)
-        after = np.where(seen.final, -shift / unit / (1 - self.discount_), best)
-        targets = (seen.rewards - shift) / unit + self.discount_ * after
-        if not (np.abs(targets) < 1e8 * (self.reward_range or np.abs(rewards[1:]).max() + 1)).all():
-            raise DivergenceError(
-                f"Learning diverged at step {self.n_steps_ + 1:,}: Q is beyond any sum of rewards."
-                " Lower learning_rate."
-            )
-        self._state = self._fitted(self._state, seen, targets, rng) | {"rewards": rewards}
-        if self.refresh == "visited":
-            policy, visited = self._reported_policy().copy(), seen.states[:, :1]
-            greedy = self._all_actions(visited, rng, learning=True).value.argmax(axis=2)
-            np.put_along_axis(policy, visited, greedy, axis=1)
-            self._state["policy"] = policy
-        self.n_steps_ += 1
+    def _train(self, stage: QLearning, callbacks: Iterable[Callback]) -> Self:
+        run, callbacks = self._run, list(callbacks)
 
-    def _reported_policy(self) -> Array:
-        kept = self.refresh == "visited" and "policy" in self._state
-        return self._state["policy"] if kept else np.atleast_2d(self.policy())
+        def report(record: Record) -> bool:
+            record |= self._spending()
+            run.progress = replace(run.progress, history=(*run.progress.history, record))
+            stops = [callback(self, record["step"]) for callback in callbacks]
+            return any(stops)
 
-    def _reward_units(self, rewards: Array) -> tuple[Array, Array]:
-        """The shift and the unit (runs, 1) of rewards."""
-        mean, low, high = rewards[..., None]
-        if self.reward_range is None:
-            return np.zeros_like(mean), np.ones_like(mean)
-        unit = np.where(high > low, high - low, 1) / self.reward_range
-        return mean - self._level() * (1 - self.discount_) * unit, unit
-
-    def _all_actions(self, states: Array, rng: np.random.Generator, learning: bool) -> Values:
-        """(runs, k, n_actions), in one batch; -inf for actions that are masked."""
-        allowed = self._state["admissible"][states]
-        pairs = np.broadcast_arrays(states[..., None], np.arange(allowed.shape[2]))
-        found = self._values(
-            self._state,
-            pairs[0].reshape(self.n_runs, -1),
-            pairs[1].reshape(self.n_runs, -1),
-            rng,
-            learning,
-        )
-        return Values(
-            np.where(allowed, found.value.reshape(allowed.shape), -np.inf),
-            found.stderr.reshape(allowed.shape),
-        )
+        run.train(lambda k, earlier: stage, report, self.save, self._lesson.n_reports)
+        return self
 
     # Questions.
 
-    def _check_learned(self) -> None:
-        if not hasattr(self, "_state"):
-            raise NotFittedError(
-                f"This {type(self).__name__} has not learned yet: call learn first."
+    @property
+    def _state(self) -> State:
+        return self._states()[-1]
+
+    @property
+    def _spaces(self) -> Spaces:
+        return self._features.spaces
+
+    @property
+    def n_steps_(self) -> int:
+        """The samples that each run has taken, over all calls of `learn`."""
+        return int(self._state["n_steps"])
+
+    def _answer(self, observations: Sequence[Any] | None, check: bool) -> Estimates:
+        state, spaces = self._state, self._spaces
+        if observations is None and not spaces.n_states:
+            raise InputError(
+                f"The states are real, or make over {MAX_PAIRS:,} pairs with the actions, so they"
+                " cannot be listed. Pass a list of observations."
             )
-
-    def _evaluate(self, states: Array) -> Values:
-        step = max(1, _PAIRS_AT_ONCE // (self.n_runs * self._state["admissible"].shape[1]))
-        rng, every_run = (
-            stream(self.seed_, "values", self.n_steps_),
-            np.tile(states, (self.n_runs, 1)),
+        if observations is not None and not (
+            isinstance(observations, Iterable) and len(observations)
+        ):
+            raise InputError(f"Pass a list of observations, not {observations!r}.")
+        rows = (
+            spaces.listed() if observations is None else np.array([*map(spaces.row, observations)])
         )
+        allowed = np.ones((len(rows), spaces.n_actions), bool)
+        if spaces.n_states:
+            allowed = state["admissible"][spaces.index(rows)]
+        rng = stream(self.seed_, "values", self.n_steps_)
         with serial_blas():
-            parts = [
-                self._all_actions(every_run[:, k : k + step], rng, False)
-                for k in range(0, len(states), step)
-            ]
-        value, stderr = np.concatenate(parts, axis=2)
-        shift, unit = (part[..., None] for part in self._reward_units(self._state["rewards"]))
-        both = value * unit + shift / (1 - self.discount_), stderr * unit
-        return Values(*both) if self.n_runs > 1 else Values(both[0][0], both[1][0])
+            found = self._q_function(learning=False).answer(state, rows, allowed, rng, check)
+        run = slice(None) if self.n_runs > 1 else 0
+        return replace(found, value=found.value[run], stderr=found.stderr[run])
 
-    def q_values(self) -> Values:
-        """Q (n_states, n_actions) in the environment's own rewards; -inf if masked."""
-        self._check_learned()
-        return self._evaluate(np.arange(self._state["spaces"][0, 0]))
+    def q_values(self, observations: Sequence[Any] | None = None) -> Estimates:
+        """Q (observations, actions) in the environment's own rewards; -inf if masked.
 
-    def policy(self) -> Array:
-        """The greedy action in every state."""
-        return self.q_values().value.argmax(axis=-1) + self._state["spaces"][1, 1]
+        By default, of every state. Those of a Tuple or MultiDiscrete space are in the order of
+        `itertools.product`.
+        """
+        return self._answer(observations, check=True)
 
-    def predict(self, observation: int) -> Any:
-        """The greedy action."""
-        self._check_learned()
-        (n_states, _), (first, first_action) = self._state["spaces"].tolist()
-        check_count("The observation", np.asarray(observation)[()], first, first + n_states - 1)
-        actions = self._evaluate(np.array([observation - first])).value[..., 0, :].argmax(axis=-1)
-        return actions + first_action if self.n_runs > 1 else int(actions + first_action)
+    def policy(self, observations: Sequence[Any] | None = None) -> Array:
+        """The greedy action for each of these observations, or in every state."""
+        return self._answer(observations, False).value.argmax(axis=-1) + self._spaces.first_action
+
+    def predict(self, observation: Any, action_mask: Any = None) -> Any:
+        """The greedy action, among those that `action_mask` allows if it is given."""
+        values = self._answer([observation], check=False).value[..., 0, :]
+        if action_mask is not None:
+            if np.shape(action_mask) != values.shape[-1:] or not np.any(action_mask):
+                raise InputError("action_mask must have one entry per action, and allow one.")
+            values = np.where(action_mask, values.clip(np.finfo(float).min), -np.inf)
+        actions = values.argmax(axis=-1) + self._spaces.first_action
+        return actions if self.n_runs > 1 else int(actions)
 
     @property
     def history_(self) -> pd.DataFrame:
-        """The fidelity of each run at each report."""
-        self._check_learned()
+        """A row for each run at each report.
+
+        A maze gives `fidelity`. Exploring gives the `episodes` so far, and the mean `return` of
+        those since the last report, random actions included.
+        """
+        self._begun_states()
         rows = [
-            (step, run, value) for step, values in self._history for run, value in enumerate(values)
+            {"step": record["step"], "run": run}
+            | {k: v[run] if isinstance(v, list) else v for k, v in record.items() if k not in _LOOP}
+            for record in self._run.progress.history
+            for run in range(self.n_runs)
         ]
-        return pd.DataFrame(rows, columns=["step", "run", "fidelity"])
+        table = pd.DataFrame(rows, columns=None if rows else ["step", "run", "fidelity"])
+        if "episodes" in table:
+            totals = table[["total_return", "episodes"]].dropna()
+            new = totals - totals.groupby(table["run"]).shift(fill_value=0)
+            table["return"] = new["total_return"] / new["episodes"]
+        return table.drop(columns="total_return", errors="ignore")
 
     # The file.
 
-    def save(self, path: PathLike) -> None:
-        """Write the agent, with all that further learning needs. `qbm.load` reads it."""
-        self._check_learned()
-        kind = next(c.__name__ for c in type(self).__mro__ if c.__module__.startswith("qbm."))
-        write_archive(path, kind, self._settings(), self._state)
-
     def _settings(self) -> dict[str, Any]:
-        settings = {"seed": self.seed_, "step": self.n_steps_, "discount": self.discount_}
-        return settings | {"params": self._params(), "history": self._history}
-
-    def _params(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self)} | {"random_state": self.seed_}
+        own = {"spaces": asdict(self._spaces), "discount": self.discount_, "lesson": self._lesson}
+        return super()._settings() | own
 
     @classmethod
     def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
-        agent = cls(**with_tuples(settings["params"]))
-        agent.seed_, agent.n_steps_, agent.discount_ = (
-            settings["seed"],
-            settings["step"],
-            settings["discount"],
-        )
-        agent._history, agent._state = settings["history"], arrays
+        agent = super()._restored(settings, arrays, folder)
+        agent._features = Features(Spaces(**with_tuples(settings["spaces"])))
+        agent.discount_, agent._lesson = settings["discount"], Lesson(*settings["lesson"])
         return agent
+
+
+def _plans(stage: QLearning) -> pd.DataFrame:
+    return plan_stages(lambda k, earlier: stage, 1)
+
+
+def _fingerprint(env: Env) -> str:
+    if isinstance(env, Maze):
+        return (
+            f"the maze {env.text.split()} with wind {env.wind:g} and {env.admissible.sum()} moves"
+        )
+    return env.spec.id if env.spec else type(env.unwrapped).__name__

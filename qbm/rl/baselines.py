@@ -4,78 +4,103 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qbm.ising import Array
+from qbm.core.optimisers import adam
+from qbm.ising import Array, Estimates
 from qbm.models.network import backward, forward, layers_of, random_layers, state_of
-from qbm.rl.agent import Agent, Values
+from qbm.rl.agent import Agent
 from qbm.rl.experience import Transitions
-from qbm.support.errors import check_count
-from qbm.support.state import State
-from qbm.training.optimisers import adam
+from qbm.rl.q_function import QFunction
+from qbm.rl.spaces import MAX_PAIRS
+from qbm.support.errors import InputError, check_count
+from qbm.support.state import State, nest, unnest
+
+
+def _exactly(values: Array) -> Estimates:
+    return Estimates(values, np.zeros(values.shape), "exact")
+
+
+@dataclass(frozen=True, eq=False)
+class Table(QFunction):
+    rate: float | None
+
+    def first_state(self, rng: np.random.Generator) -> State:
+        spaces = self.features.spaces
+        if not 0 < self.n_runs * spaces.n_states * spaces.n_actions <= 100 * MAX_PAIRS:
+            raise InputError(
+                f"A table needs states that can be listed, in at most {MAX_PAIRS:,} pairs with an"
+                " action. Use NeuralAgent or FreeEnergyAgent."
+            )
+        shape = self.n_runs, spaces.n_states, spaces.n_actions
+        # Noise far below any reward breaks ties, which would otherwise all go to the first action.
+        return {"q/table": 1e-100 * rng.random(shape), "visits": np.zeros(shape)}
+
+    def values(self, state: State, rows: Array, rng: np.random.Generator, check: bool) -> Estimates:
+        runs = np.arange(self.n_runs)[:, None]
+        return _exactly(state["q/table"][runs, self.features.spaces.index(rows)])
+
+    def fitted(
+        self, state: State, seen: Transitions, targets: Array, share: float,
+        rng: np.random.Generator,
+    ) -> State:  # fmt: skip
+        table, visits = state["q/table"].copy(), state["visits"].copy()
+        states, runs = self.features.spaces.index(seen.states), np.arange(self.n_runs)
+        for *pair, target in zip(states.T, seen.actions.T, targets.T, strict=True):
+            at = runs, *pair
+            visits[at] += 1
+            table[at] += (self.rate or visits[at] ** -0.6) * (target - table[at])
+        return {"q/table": table, "visits": visits}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TabularAgent(Agent):
     """Q-learning. By default a pair's n-th update has the rate n^-0.6."""
 
-    reward_range: float | None = None
+    def _q_function(self, learning: bool) -> QFunction:
+        return Table(*self._shared(), self.learning_rate)
 
-    def _first_state(self, n_states: int, n_actions: int, rng: np.random.Generator) -> State:
-        shape = self.n_runs, n_states, n_actions
-        # Noise far below any reward breaks ties, which would otherwise all go to the first action.
-        return {"table": 1e-100 * rng.random(shape), "visits": np.zeros(shape)}
 
-    def _values(
-        self, state: State, states: Array, actions: Array, rng: np.random.Generator, learning: bool
-    ) -> Values:
-        return Values(
-            state["table"][np.arange(self.n_runs)[:, None], states, actions], np.zeros(states.shape)
-        )
+@dataclass(frozen=True, eq=False)
+class Network(QFunction):
+    n_hidden: tuple[int, ...]
+    rate: float
 
-    def _fitted(
-        self, state: State, seen: Transitions, targets: Array, rng: np.random.Generator
-    ) -> State:
-        table, visits = state["table"].copy(), state["visits"].copy()
-        for states, actions, target in zip(seen.states.T, seen.actions.T, targets.T, strict=True):
-            at = np.arange(self.n_runs), states, actions
-            visits[at] += 1
-            table[at] += (self.learning_rate or visits[at] ** -0.6) * (target - table[at])
-        return state | {"table": table, "visits": visits}
+    def first_state(self, rng: np.random.Generator) -> State:
+        for size in self.n_hidden:
+            check_count("Each entry of n_hidden", size, high=10_000)
+        sizes = [self.features.n_units, *self.n_hidden, self.features.spaces.n_actions]
+        return nest("q", state_of(random_layers(sizes, rng, (self.n_runs,))))
+
+    def _activations(self, state: State, rows: Array) -> list[Array]:
+        _, inputs = self.features.encode(state, rows, all_units=True)
+        return forward(layers_of(unnest("q", state)), inputs)
+
+    def values(self, state: State, rows: Array, rng: np.random.Generator, check: bool) -> Estimates:
+        return _exactly(self._activations(state, rows)[-1])
+
+    def fitted(
+        self, state: State, seen: Transitions, targets: Array, share: float,
+        rng: np.random.Generator,
+    ) -> State:  # fmt: skip
+        activations, weights = self._activations(state, seen.states), unnest("q", state)
+        taken = seen.actions[..., None] == np.arange(activations[-1].shape[2])
+        slopes, after = taken * (activations[-1] - targets[..., None]), State()
+        rate = self.rate * (share if targets.shape[1] > 1 else 1)
+        for name, gradient in state_of(backward(layers_of(weights), activations, slopes)).items():
+            after[f"q/{name}"], averages = adam(
+                f"adam/{name}", weights[name], gradient, rate, int(state["n_steps"]), state
+            )
+            after |= averages
+        return after
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class NeuralAgent(Agent):
-    """A sigmoid network from a one-hot state to every action's Q, trained by Adam (rate 0.03)."""
+    """A sigmoid network from the same input units to every action's Q.
+
+    Adam's rate is 0.03. With replay, it falls to 0 in each call of `learn`.
+    """
 
     n_hidden: tuple[int, ...] = (16,)
 
-    def _first_state(self, n_states: int, n_actions: int, rng: np.random.Generator) -> State:
-        for size in self.n_hidden:
-            check_count("Each entry of n_hidden", size, high=10_000)
-        return state_of(random_layers([n_states, *self.n_hidden, n_actions], rng, (self.n_runs,)))
-
-    def _activations(self, state: State, states: Array) -> list[Array]:
-        return forward(
-            layers_of(state), 1.0 * (states[..., None] == np.arange(state["spaces"][0, 0]))
-        )
-
-    def _values(
-        self, state: State, states: Array, actions: Array, rng: np.random.Generator, learning: bool
-    ) -> Values:
-        outputs = self._activations(state, states)[-1]
-        return Values(
-            np.take_along_axis(outputs, actions[..., None], 2)[..., 0], np.zeros(states.shape)
-        )
-
-    def _fitted(
-        self, state: State, seen: Transitions, targets: Array, rng: np.random.Generator
-    ) -> State:
-        activations, after = self._activations(state, seen.states), dict(state)
-        taken = seen.actions[..., None] == np.arange(activations[-1].shape[2])
-        slopes = taken * (activations[-1] - targets[..., None])
-        for name, gradient in state_of(backward(layers_of(state), activations, slopes)).items():
-            rate = self.learning_rate or 0.03
-            after[name], averages = adam(
-                f"adam/{name}", state[name], gradient, rate, self.n_steps_, state
-            )
-            after |= averages
-        return after
+    def _q_function(self, learning: bool) -> QFunction:
+        return Network(*self._shared(), self.n_hidden, self.learning_rate or 0.03)

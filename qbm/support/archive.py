@@ -12,7 +12,7 @@ from qbm.support.errors import InputError
 from qbm.support.files import PathLike, replacing, to_json
 from qbm.support.state import State
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 16 * 2**30
 _HEADER = "header.json"
 

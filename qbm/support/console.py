@@ -2,8 +2,11 @@
 
 import json
 import math
+import multiprocessing
 import signal
 import sys
+import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,6 +14,8 @@ from typing import Any
 
 from qbm.support.errors import InputError, QBMError
 from qbm.support.signals import Terminated
+
+_DRAWING = threading.Lock()
 
 
 def say(message: str) -> None:
@@ -35,8 +40,15 @@ def exit_status() -> Iterator[None]:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
-    """Yields `show(description, done, total)`, which draws only on a terminal."""
+def progress_bar(delay: float = 0.0) -> Iterator[Callable[[str, float, float], None]]:
+    """Yields `show(description, done, total)`, which draws on a terminal after `delay` seconds.
+
+    Only the outermost bar of the main process draws, or they would overwrite each other.
+    """
+    terminal = sys.stderr is not None and sys.stderr.isatty()
+    if not terminal or multiprocessing.parent_process() or not _DRAWING.acquire(blocking=False):
+        yield lambda text, done, total: None
+        return
     from rich import progress
     from rich.console import Console
 
@@ -46,12 +58,24 @@ def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
         progress.MofNCompleteColumn(),
         progress.TimeElapsedColumn(),
     )
-    console, hidden = Console(stderr=True), not sys.stderr.isatty()
-    with progress.Progress(*columns, console=console, transient=True, disable=hidden) as bar:
-        task = bar.add_task("Starting", total=None)
-        yield lambda text, done, total: bar.update(
-            task, description=text, completed=done, total=total
-        )
+    bar = progress.Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
+    )
+    task, due = bar.add_task("Starting", total=None), time.monotonic() + delay
+
+    def show(text: str, done: float, total: float) -> None:
+        bar.update(task, description=text, completed=done, total=total)
+        if time.monotonic() >= due:
+            bar.start()
+
+    try:
+        if not delay:
+            bar.start()
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+        _DRAWING.release()
 
 
 def print_json(value: Any) -> None:

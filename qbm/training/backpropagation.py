@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from scipy.special import softmax
 
+from qbm.core.optimisers import adam, momentum
 from qbm.data.rows import Batches, Rows
 from qbm.ising import Array
 from qbm.models.machine import Machine
@@ -20,8 +21,8 @@ from qbm.models.network import (
     state_of,
     top_features,
 )
+from qbm.samplers.abilities import Plan
 from qbm.support.state import State, nest, unnest
-from qbm.training.optimisers import adam, momentum
 from qbm.training.stages import check_finite
 
 _BATCH_SIZE = 100
@@ -112,4 +113,7 @@ class BackpropagationStage:
         return backward(layers, activations, slope / len(inputs))
 
     def diagnostics(self, state: State) -> dict[str, float]:
+        return {}
+
+    def plans(self, state: State) -> dict[str, Plan]:
         return {}

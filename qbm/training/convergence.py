@@ -1,13 +1,11 @@
 """How far training is from its goal, where the model's moments are the data's."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from qbm.core import Gradient, Schedule
 from qbm.ising import Array
 from qbm.models.machine import Machine
 from qbm.support.state import State
-from qbm.training.objectives import Gradient
 
 MAX_ROUNDS = 3
 _RATE = 0.02  # of the running average
@@ -15,7 +13,6 @@ _WINDOW = 100  # updates, after which it has forgotten
 _LARGEST_GAP = 3.0  # times its noise
 _LARGEST_GROWTH = 0.01
 _ROWS_PER_WEIGHT = 10
-_TAIL = 0.3
 
 
 def followed(state: State, gradient: Gradient) -> State:
@@ -53,49 +50,24 @@ def gap_and_noise(state: State, machine: Machine, n_rows: int) -> tuple[float, f
     ) ** 0.5
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """Up to `n_rounds` rounds, the first of `length` updates and each other twice the one before.
+def judged(schedule: Schedule, state: State, step: int, machine: Machine, n_rows: int) -> State:
+    """The state after update `step`, with a later "length" if training must go on.
 
-    In a round the rate falls in a line to zero. With `settles`, its last 30% fall as the square,
-    which lets the shares of the modes come to rest. Without `ends`, it falls as 1 / sqrt(step).
+    It does while the gap is far above its noise. But where the likelihood is flat, weights can be
+    far off with a gap that noise hides. So it also does while they still grow, if there are rows
+    enough to rule out overfitting.
     """
-
-    length: int
-    n_rounds: int = 1
-    settles: bool = False
-    ends: bool = True
-
-    def round_of(self, step: int) -> range:
-        factor = 2 ** ((step // self.length + 1).bit_length() - 1)
-        return range(self.length * (factor - 1), self.length * (2 * factor - 1))
-
-    def rate(self, step: int) -> float:
-        """As a share of the learning rate."""
-        if not self.ends:
-            return (1 + step / 100) ** -0.5
-        steps = self.round_of(step)
-        share = 1 - (step - steps.start) / len(steps)
-        return share * min(1, share / _TAIL) if self.settles else share
-
-    def judged(self, state: State, step: int, machine: Machine, n_rows: int) -> State:
-        """The state after update `step`, with a later "length" if training must go on.
-
-        It does while the gap is far above its noise. But where the likelihood is flat, weights
-        can be far off with a gap that noise hides. So it also does while they still grow, if
-        there are rows enough to rule out overfitting.
-        """
-        steps, couplings = self.round_of(step), machine.problem.couplings[0]
-        if steps.stop >= self.length * (2**self.n_rounds - 1):
-            return state
-        plentiful = n_rows >= _ROWS_PER_WEIGHT * len(couplings)
-        if step == (steps.start + steps.stop) // 2 and plentiful:
-            return state | {"halfway": couplings}
-        if step + 1 < steps.stop:
-            return state
-        gap, noise = gap_and_noise(state, machine, n_rows)
-        before = state.get("halfway", couplings)
-        grows = (couplings - before) @ couplings > _LARGEST_GROWTH * (couplings @ couplings)
-        if grows or gap > _LARGEST_GAP * noise:
-            return state | {"length": np.array(self.round_of(step + 1).stop)}
+    steps, couplings = schedule.round_of(step), machine.problem.couplings[0]
+    if steps.stop >= schedule.length * (2**schedule.n_rounds - 1):
         return state
+    plentiful = n_rows >= _ROWS_PER_WEIGHT * len(couplings)
+    if step == (steps.start + steps.stop) // 2 and plentiful:
+        return state | {"halfway": couplings}
+    if step + 1 < steps.stop:
+        return state
+    gap, noise = gap_and_noise(state, machine, n_rows)
+    before = state.get("halfway", couplings)
+    grows = (couplings - before) @ couplings > _LARGEST_GROWTH * (couplings @ couplings)
+    if grows or gap > _LARGEST_GAP * noise:
+        return state | {"length": np.array(schedule.round_of(step + 1).stop)}
+    return state

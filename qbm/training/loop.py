@@ -5,12 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from qbm.support.console import progress_bar
 from qbm.support.signals import interruptible
 from qbm.support.state import State
 from qbm.training.stages import Stage
 
 Record = dict[str, Any]
 SECONDS_BETWEEN_CHECKPOINTS = 10.0
+_SECONDS_BEFORE_A_BAR = 2.0
 
 
 @dataclass(frozen=True)
@@ -68,17 +70,20 @@ class Loop:
                 raise
 
     def _run(self, check: Callable[[], None]) -> None:
-        for k in range(max(len(self.progress.states) - 1, 0), self.n_stages):
-            stage = self.stage(k, self.progress.states[:k])
-            if k == len(self.progress.states):
-                self._begin(stage)
-            while (
-                self.progress.step < stage.length(self.progress.states[-1])
-                and not self.progress.finished
-            ):
-                self._save_if_due()
-                check()
-                self._update(stage, k)
+        with progress_bar(_SECONDS_BEFORE_A_BAR) as show:
+            for k in range(max(len(self.progress.states) - 1, 0), self.n_stages):
+                stage = self.stage(k, self.progress.states[:k])
+                title = "Training" + f", stage {k + 1} of {self.n_stages}" * (self.n_stages > 1)
+                if k == len(self.progress.states):
+                    self._begin(stage)
+                while (
+                    self.progress.step < (length := stage.length(self.progress.states[-1]))
+                    and not self.progress.finished
+                ):
+                    show(title, self.progress.step, length)
+                    self._save_if_due()
+                    check()
+                    self._update(stage, k)
         self.progress = replace(self.progress, finished=True)
 
     def _begin(self, stage: Stage) -> None:

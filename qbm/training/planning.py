@@ -7,21 +7,19 @@ import pandas as pd
 
 from qbm.support.errors import InputError
 from qbm.support.state import State
-from qbm.training.stages import BoltzmannStage, Stage
+from qbm.training.stages import Stage
 
 _MARGIN = 0.9  # of the budget; the rest is for retries, and for calls that run over their estimate
 
 
-def plan_stages(
-    stage: Callable[[int, tuple[State, ...]], Stage], n_stages: int, batch_size: int
-) -> pd.DataFrame:
+def plan_stages(stage: Callable[[int, tuple[State, ...]], Stage], n_stages: int) -> pd.DataFrame:
     """A row for each stage and phase that uses a device. `calls` and `qpu_seconds` are totals."""
     rows: list[dict[str, object]] = []
     states: tuple[State, ...] = ()
     for k in range(n_stages):
         built = stage(k, states)
         states = (*states, built.start())
-        plans = built.plans(states[-1], batch_size) if isinstance(built, BoltzmannStage) else {}
+        plans = built.plans(states[-1])
         n_updates = built.length(states[-1])
         for phase, plan in plans.items():
             row: dict[str, Any] = {

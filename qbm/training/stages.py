@@ -2,24 +2,24 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
+from qbm.core import Schedule
+from qbm.core.optimisers import Optimiser
 from qbm.data.rows import Batches
-from qbm.ising import Array, Estimate, Problem
+from qbm.ising import Array, Estimate
 from qbm.ising.graph import sampling_precision
 from qbm.models.machine import Machine
-from qbm.samplers.abilities import Limits, Plan
-from qbm.samplers.base import Sampler, shown
+from qbm.samplers.abilities import Plan
+from qbm.samplers.base import shown
 from qbm.support.errors import DivergenceError
 from qbm.support.randomness import stream
 from qbm.support.state import State, nest, unnest
-from qbm.training.convergence import Schedule, followed, gap_and_noise
+from qbm.training.convergence import followed, gap_and_noise, judged
 from qbm.training.miss import largest_miss
-from qbm.training.objectives import Objective, source_of, tightest_limits
-from qbm.training.optimisers import Optimiser, clip_to_limits
+from qbm.training.objectives import Objective, first_state, source_of
 
 # A 0/1 weight of this size changes a probability by e^400, which no data can ask for.
 _LARGEST_WEIGHT = 400.0
@@ -38,6 +38,10 @@ class Stage(Protocol):
         ...
 
     def diagnostics(self, state: State) -> dict[str, Any]: ...
+
+    def plans(self, state: State) -> dict[str, Plan]:
+        """What each phase of one update asks of a device."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,7 @@ class BoltzmannStage:
     def start(self) -> State:
         """Refuses what a sampler cannot do, and spends no QPU time."""
         rng, state = stream(self.seed, f"{self.name} prepare"), self.initial.to_state()
-        for name, (sampler, problem) in self.objective.samplers().items():
-            state |= nest(f"samplers/{name}", sampler.prepare(problem, rng))
+        state |= nest("samplers", first_state(self.objective, rng))
         state["owner"] = np.array(self.owner)
         optimiser = self.optimiser.first_state(self.initial.graph, lambda: self._some_rows(1024))
         return (
@@ -77,8 +80,8 @@ class BoltzmannStage:
         order = stream(self.seed, "some rows").permutation(self.batches.n_rows)
         return self.take(order[: min(n_rows, -(-(2**22) // self.initial.n_visible))])
 
-    def plans(self, state: State, batch_size: int) -> dict[str, Plan]:
-        """What one update asks of a device, for the model phase and the data phase."""
+    def plans(self, state: State) -> dict[str, Plan]:
+        batch_size = -(-self.batches.n_rows // self.batches.per_pass)
         return {
             name: cost.plan(
                 unnest(f"samplers/{name}", state),
@@ -101,40 +104,31 @@ class BoltzmannStage:
         machine = Machine.from_state(state, self.initial.graph)
         rng, rows = stream(self.seed, self.name, step), self.take(self.batches.indices(step))
         visible = 2 * rows.astype(sampling_precision(machine.graph)) - 1
-        samplers = unnest("samplers", state)
-        for name, (sampler, problem) in self._devices.items():
-            samplers |= nest(name, sampler.calibrate(problem, unnest(name, samplers), rng))
-        if limits := self._limits(samplers):
-            machine = clip_to_limits(machine, limits)
-        gradient, samplers = self.objective.gradient(machine, visible, samplers, rng)
-        limits = self._limits(samplers)
+        gradient, samplers = self.objective.gradient(
+            machine, visible, unnest("samplers", state), rng
+        )
         machine, optimiser = self.optimiser.step(
-            machine, gradient, unnest("optimiser", state), step, limits
+            machine, gradient, unnest("optimiser", state), step
         )
         check_finite([machine.problem.fields], step)  # each coupling reaches two fields
         couplings = machine.problem.couplings
         if 4 * max(couplings.max(initial=0), -couplings.min(initial=0)) > _LARGEST_WEIGHT:
             raise _diverged(f"a weight passed {_LARGEST_WEIGHT:g}", step)
         watch = followed(unnest("convergence", state), gradient)
-        watch = self.schedule.judged(watch, step, machine, self.batches.n_rows)
+        watch = judged(self.schedule, watch, step, machine, self.batches.n_rows)
         after = machine.to_state() | nest("samplers", samplers) | nest("optimiser", optimiser)
+        if gradient.limits:
+            after["at_limit"] = np.array(
+                np.mean(np.abs(couplings) >= 0.98 * gradient.limits.coupling)
+            )
         return state | after | nest("convergence", watch)
-
-    @cached_property
-    def _devices(self) -> dict[str, tuple[Sampler, Problem]]:
-        """The samplers that are calibrated during the run, and may limit the weights."""
-        used = self.objective.samplers().items()
-        return {name: pair for name, pair in used if pair[0].abilities.is_device}
-
-    def _limits(self, samplers: State) -> Limits | None:
-        return tightest_limits(self.objective, samplers) if self._devices else None
 
     def diagnostics(self, state: State) -> dict[str, Any]:
         samplers, found = unnest("samplers", state), dict[str, Any]()
         for name in reversed(self.objective.samplers()):
             found |= shown(unnest(name, samplers))
-        if limits := self._limits(samplers):
-            found["at_limit"] = float(np.mean(np.abs(state["couplings"]) >= 0.98 * limits.coupling))
+        if "at_limit" in state:
+            found["at_limit"] = float(state["at_limit"])
         machine = Machine.from_state(state, self.initial.graph)
         gap, noise = gap_and_noise(unnest("convergence", state), machine, self.batches.n_rows)
         return {

@@ -6,9 +6,9 @@ import pytest
 from scipy.special import logsumexp
 
 import qbm
+from qbm.core.counting import counted_free_energy
 from qbm.ising import Samples
 from qbm.rl import FreeEnergyAgent, Maze, NeuralAgent, TabularAgent, two_chimera_cells
-from qbm.rl.counting import counted_free_energy
 from qbm.rl.experience import Transitions
 from tests.reference import GRAPHS, all_rows, log_z, random_problem, sigma_x
 

@@ -14,10 +14,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
 import qbm
+from qbm.core.whitening import damped_part, strong_directions
 from qbm.samplers import Annealer, Population, annealing
 from qbm.samplers import population as population_module
 from qbm.training import miss
-from qbm.training.whitening import damped_part, strong_directions
 from tests.reference import GRAPHS
 from tests.trained import clusters, shares_of, two_modes
 

@@ -14,7 +14,7 @@ from qbm.models.network import forward, random_layers, sigmoid
 from qbm.samplers import Exact, configure, resolve
 from qbm.samplers.exact import solve
 from qbm.training.backpropagation import BackpropagationStage
-from qbm.training.objectives import Discriminative, Generative, Labels, QuantumLikelihood
+from qbm.training.objectives import Discriminative, Generative, QuantumLikelihood, each_class
 from tests import reference
 from tests.reference import GRAPHS, all_spins, random_problem
 
@@ -100,7 +100,7 @@ def test_discriminative_and_hybrid(weight, rng):
         )
 
     generative = Generative(machine, Exact()) if weight else None
-    gradient, _ = Discriminative(Labels(machine, 3), generative, weight).gradient(
+    gradient, _ = Discriminative(each_class(machine, 3), generative, weight).gradient(
         machine, rows, {}, rng
     )
     assert worst_error(gradient, loss, machine.problem) < 1e-6

@@ -18,7 +18,7 @@ LABELS = PATTERNS[:, 0]
 
 
 def parameters(model):
-    state = model._progress.states[-1]
+    state = model._run.progress.states[-1]
     return np.concatenate(
         [
             state[k].ravel()

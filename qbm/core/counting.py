@@ -10,8 +10,8 @@ from qbm.ising import Array, Samples, WorldLines
 from qbm.support.errors import InputError
 
 
-def counted_free_energy(samples: Samples, n_stacked: int) -> tuple[Array, Array]:
-    """F and the sampling error of its energy term, for each row.
+def counted_free_energy(samples: Samples, n_stacked: int) -> Array:
+    """For each row.
 
     With gamma > 0 a configuration is a ring of M slices, of the energy
 
@@ -46,6 +46,4 @@ def counted_free_energy(samples: Samples, n_stacked: int) -> tuple[Array, Array]
         labels + labels.size * np.arange(batch)[:, None], return_inverse=True, return_counts=True
     )
     entropy = -np.log(counts[which].reshape(batch, n_rings) / n_rings).mean(axis=1)
-    return energies.mean(axis=1) - entropy / problem.beta, energies.std(axis=1) / np.sqrt(
-        max(n_rings - 1, 1)
-    )
+    return energies.mean(axis=1) - entropy / problem.beta

@@ -11,18 +11,18 @@ from typing import Protocol
 
 import numpy as np
 
+from qbm.core.gradient import Gradient
+from qbm.core.schedule import Schedule
+from qbm.core.whitening import damped_part, strong_directions
 from qbm.ising import Array, Graph
 from qbm.models.machine import Machine
-from qbm.samplers import Limits
 from qbm.support.compute import kernel
 from qbm.support.state import State
-from qbm.training.convergence import Schedule
-from qbm.training.objectives import Gradient
-from qbm.training.whitening import damped_part, strong_directions
 
 _CENTRE_RATE = 0.05
 _FEW_INPUTS = 64
 _LARGEST_BIAS_FACTOR = 64
+_ENDLESS = Schedule(1, ends=False)
 
 
 class Optimiser(Protocol):
@@ -33,8 +33,10 @@ class Optimiser(Protocol):
     def first_state(self, graph: Graph, some_rows: Callable[[], Array]) -> State: ...
 
     def step(
-        self, machine: Machine, gradient: Gradient, state: State, step: int, limits: Limits | None
-    ) -> tuple[Machine, State]: ...
+        self, machine: Machine, gradient: Gradient, state: State, step: int
+    ) -> tuple[Machine, State]:
+        """The next machine and state. The first state may be empty, and `step` counts from 0."""
+        ...
 
 
 def default_learning_rate(n_weights: int) -> float:
@@ -59,25 +61,9 @@ def _about(centre: Array, gradient: Gradient, graph: Graph) -> Array:
     return graph.pair_sums(ends, ends[:, ::-1].copy())[0]
 
 
-def _moved(
-    machine: Machine, centre: Array, bias_step: Array, couplings: Array, limits: Limits | None
-) -> Machine:
-    """Take the new couplings, and move the biases as measured from `centre`."""
-    problem = machine.problem
-    if limits:
-        couplings = np.clip(couplings, -limits.coupling, limits.coupling)
-    pull = problem.graph.neighbour_sums(problem.couplings - couplings, centre[None, None])[0]
-    fields = problem.fields + bias_step + pull
-    if limits:
-        fields = np.clip(fields, -limits.field, limits.field)
-    return replace(machine, problem=replace(problem, fields=fields, couplings=couplings[None]))
-
-
-def clip_to_limits(machine: Machine, limits: Limits) -> Machine:
-    return _moved(machine, machine.centre, np.zeros(1), machine.problem.couplings[0], limits)
-
-
 def _recentred(machine: Machine, gradient: Gradient) -> Machine:
+    if gradient.data_means is None:
+        return machine
     return replace(
         machine, centre=machine.centre + _CENTRE_RATE * (gradient.data_means - machine.centre)
     )
@@ -133,15 +119,16 @@ def _bias_factors(graph: Graph, n_visible: int) -> Array:
 class CentredAdam:
     """Adam on the centred gradient, from a model of independent units.
 
-    With `whitened`, the data's strongest directions are damped, and hidden biases take larger
-    steps where their units have many inputs.
+    The rate falls by `schedule`, and by default as 1 / sqrt(step). With `whitened`, the data's
+    strongest directions are damped, and hidden biases take larger steps where their units have
+    many inputs.
     """
 
-    learning_rate: float
-    weight_decay: float
-    schedule: Schedule
-    weight_scale: float
-    whitened: bool
+    learning_rate: float = 0.04
+    weight_decay: float = 0.0
+    schedule: Schedule = _ENDLESS
+    weight_scale: float = 0.05
+    whitened: bool = False
 
     def start(self, graph: Graph, means: Array, n_rows: int, rng: np.random.Generator) -> Machine:
         centre = _data_centre(graph, means, n_rows)
@@ -152,7 +139,7 @@ class CentredAdam:
         return strong_directions(some_rows(), graph.n_spins) if self.whitened else {}
 
     def step(
-        self, machine: Machine, gradient: Gradient, state: State, step: int, limits: Limits | None
+        self, machine: Machine, gradient: Gradient, state: State, step: int
     ) -> tuple[Machine, State]:
         rate, problem = self.learning_rate * self.schedule.rate(step), machine.problem
         machine, graph = _recentred(machine, gradient), problem.graph
@@ -168,7 +155,7 @@ class CentredAdam:
         change, more_state = adam("others", np.zeros(len(others)), others, rate / 2, step, state)
         if self.whitened:
             change[:-1] *= _bias_factors(graph, machine.n_visible)
-        machine = _moved(machine, machine.centre, change[:-1], couplings, limits)
+        machine = machine.moved(machine.centre, change[:-1], couplings, gradient.limits)
         if gradient.gamma:  # its sign is a gauge
             machine = machine.with_gamma(abs(problem.gamma + change[-1]))
         return machine, state | new_state | more_state
@@ -181,8 +168,8 @@ class Momentum:
     Momentum is 0.5 for five updates and 0.9 after.
     """
 
-    learning_rate: float
-    weight_decay: float
+    learning_rate: float = 0.1
+    weight_decay: float = 0.0
     weight_scale: float = 0.1
 
     def start(self, graph: Graph, means: Array, n_rows: int, rng: np.random.Generator) -> Machine:
@@ -197,7 +184,7 @@ class Momentum:
         return {}
 
     def step(
-        self, machine: Machine, gradient: Gradient, state: State, step: int, limits: Limits | None
+        self, machine: Machine, gradient: Gradient, state: State, step: int
     ) -> tuple[Machine, State]:
         off, couplings = -np.ones(machine.graph.n_spins), machine.problem.couplings[0]
         plain = gradient.couplings - _about(off, gradient, machine.graph)
@@ -209,8 +196,8 @@ class Momentum:
             name: momentum(step) * state.get(name, 0.0) - self.learning_rate * slope
             for name, slope in slopes.items()
         }
-        moved = _moved(
-            machine, off, state["bias_speed"], couplings + state["coupling_speed"], limits
+        moved = machine.moved(
+            off, state["bias_speed"], couplings + state["coupling_speed"], gradient.limits
         )
         return _recentred(moved, gradient), state
 

@@ -1,0 +1,22 @@
+"""What every loss is made of: free energies of a clamped machine, and their gradient."""
+
+from qbm.core.free_energies import FreeEnergies, free_energy_and_grad
+from qbm.core.gradient import Gradient
+from qbm.core.optimisers import CentredAdam, Momentum
+from qbm.core.sampling import Sampling
+from qbm.core.schedule import Schedule
+from qbm.models.clamping import Clamp, EachChoice
+from qbm.models.machine import Machine
+
+__all__ = [
+    "CentredAdam",
+    "Clamp",
+    "EachChoice",
+    "FreeEnergies",
+    "Gradient",
+    "Machine",
+    "Momentum",
+    "Sampling",
+    "Schedule",
+    "free_energy_and_grad",
+]

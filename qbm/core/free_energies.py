@@ -1,0 +1,254 @@
+"""The one path: machine -> clamp -> sampler -> moments -> gradient."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from qbm.core.gradient import Gradient
+from qbm.core.sampling import Sampling
+from qbm.evaluation.answers import FULL, METHOD, annealed_log_z, warn_of_disagreement
+from qbm.evaluation.free_energy import check_equilibrium, check_rows
+from qbm.evaluation.hints import training_chains
+from qbm.evaluation.path import Path
+from qbm.ising import Array, Ensemble, Estimates, Problem
+from qbm.ising.ensemble import draw_spins
+from qbm.ising.graph import precision
+from qbm.models.clamping import Clamp
+from qbm.models.machine import Machine
+from qbm.samplers import Limits, Population, SamplerLike, resolve
+from qbm.samplers.exact import exact_log_z, solve
+from qbm.samplers.mean_field import mean_field, mean_field_log_z
+from qbm.samplers.registry import for_training
+from qbm.support.errors import InputError
+from qbm.support.randomness import RandomState
+
+MEAN_FIELD = "mean-field"
+
+
+def free_energy_and_grad(
+    machine: Machine,
+    clamp: Clamp | None = None,
+    values: Any = None,
+    *,
+    sampler: Sampling | SamplerLike = "exact",
+    near: "FreeEnergies | None" = None,
+    random_state: RandomState = None,
+) -> "FreeEnergies":
+    """F = -ln Z / beta of `machine` clamped to each row of `values`, and the gradient of any sum.
+
+    With no clamp there is one F, that of the free machine. A device is calibrated on first use,
+    and is given no more than it can hold. Its limits travel with the gradient to the optimiser.
+
+    Parameters
+    ----------
+    values : (rows, len(clamp.held))
+        Spins of -1 and 1, or their means. If the machine is a batch, (machines, rows, held).
+    sampler
+        A `Sampling`; "mean-field"; or any sampler that keeps nothing between calls, which then
+        uses `random_state`. Uncoupled spins are always summed exactly.
+    near
+        For the free machine: the result for a batch of data. A population jumps to states near
+        those rows, and contrastive divergence starts from them.
+    """
+    if (clamp is None) != (values is None):
+        raise InputError("A clamp and its values go together. Give both, or neither.")
+    if clamp is not None:
+        values = _checked_values(machine, clamp, values)
+    if isinstance(sampler, Sampling) or sampler in ("exact", MEAN_FIELD):
+        return FreeEnergies(machine, clamp, values, sampler, near)
+    chosen = resolve(sampler, machine.problem.gamma)
+    abilities = (chosen if clamp else for_training(chosen)).abilities
+    if abilities.is_device or (abilities.persistent and not clamp):
+        raise InputError(
+            f"{str(chosen)!r} carries chains, a temperature or a budget from call to call. Make"
+            " one Sampling(sampler) before the loop, and pass that."
+        )
+    return FreeEnergies(machine, clamp, values, Sampling(chosen, random_state), near)
+
+
+def _checked_values(machine: Machine, clamp: Clamp, values: Any) -> Array:
+    values, graph = np.asarray(values), machine.graph
+    if (clamp.whole.n_spins, clamp.whole.n_edges) != (graph.n_spins, graph.n_edges):
+        raise InputError("The clamp was made for another graph than this machine's.")
+    leading = () if values.ndim < 3 else values.shape[:-2]
+    if (
+        values.ndim < 2
+        or (leading or (1,)) != (machine.problem.batch,)
+        or values.shape[-1] != clamp.n_values
+        or not values.shape[-2]
+    ):
+        raise InputError(
+            f"values must hold rows of the {clamp.n_values:,} clamped spins, not the shape"
+            f" {values.shape}."
+        )
+    if not np.abs(values).max(initial=0) <= 1:
+        raise InputError("values must be spins or their means, from -1 to 1: use 2.0 * x - 1.")
+    return values.astype(precision(values), copy=False)
+
+
+class FreeEnergies:
+    """What `free_energy_and_grad` returns. Nothing is sampled until it is asked for.
+
+    A gradient takes one call to the sampler. Sampled values take far more, so a loss that needs
+    only the gradient should not look at them.
+    """
+
+    def __init__(
+        self, machine: Machine, clamp: Clamp | None, values: Any, source: Any,
+        near: "FreeEnergies | None",
+    ) -> None:  # fmt: skip
+        self._machine, self._clamp, self._near = machine, clamp, near
+        self.problem = machine.problem
+        self._means: Array | None = None
+        self.shape: tuple[int, ...] = ()
+        if clamp:
+            self._values = values if values.ndim == 3 else values[None]
+            self.problem = clamp.apply(machine.problem, self._values)
+            self.shape = values.shape[:-1] + clamp.per_row
+        elif self.problem.batch > 1:
+            raise InputError("A batch of machines needs a clamp. The free machine must be one.")
+        coupled = self.problem.graph.n_edges > 0
+        self._sampling: Sampling | None = None
+        if isinstance(source, Sampling) and (coupled or not clamp or source.method == "counting"):
+            source.take(self.problem, clamp is not None)
+            self._sampling = None if source.is_exact else source
+        self._by_mean_field = coupled and source == MEAN_FIELD
+        if self._by_mean_field and self.problem.gamma > 0:
+            raise InputError("Mean field is classical, and this machine has a transverse field.")
+
+    @property
+    def is_sampled(self) -> bool:
+        return self._sampling is not None
+
+    # Values.
+
+    @property
+    def value(self) -> Any:
+        """F for each row: (rows,), with a last axis of choices if the clamp has them."""
+        return self.estimate.value
+
+    @cached_property
+    def estimate(self) -> Estimates:
+        """`value` with its errors and its method. Sampled values are checked by our own kernels."""
+        found, sampling = self.unchecked, self._sampling
+        if not sampling or sampling.method == "counting":
+            return found
+        if not isinstance(sampling.sampler, Population):
+            flat = replace(found, value=np.ravel(found.value), stderr=np.ravel(found.stderr))
+            found = self._shaped(check_rows(self.problem, flat, sampling.rng))
+        if not found.converged:
+            warn_of_disagreement(f"F by {found.method}", f"up to {np.max(found.stderr):.2g}")
+        return found
+
+    @cached_property
+    def unchecked(self) -> Estimates:
+        """For learning, which averages over many small problems and cannot check each."""
+        problem, sampling, zeros = self.problem, self._sampling, np.zeros(self.problem.batch)
+        if self._by_mean_field:
+            value = -mean_field_log_z(problem) / problem.beta
+            found = Estimates(value, zeros, "mean-field upper bound", bound="upper")
+        elif sampling is None:
+            found = Estimates(-exact_log_z(problem) / problem.beta, zeros, "exact")
+        elif isinstance(sampling.sampler, Population):
+            found = self._annealed(sampling)
+        else:
+            check_equilibrium(sampling.sampler)
+            found = sampling.free_energies(self._held_by_device)
+        return self._shaped(found)
+
+    def _annealed(self, sampling: Sampling) -> Estimates:
+        machine, beta = self._machine, self.problem.beta
+        hints = training_chains(machine, sampling.state, sampling.rng)
+        path = Path.to(self.problem, machine.base_fields)
+        (log_z,) = annealed_log_z(path, hints, FULL, 0.05, sampling.rng)
+        method = f"{METHOD} by qbm's kernels"
+        return Estimates(-log_z.value / beta, log_z.stderr / beta, method, log_z.converged)
+
+    def _shaped(self, found: Estimates) -> Estimates:
+        value, stderr = (np.reshape(part, self.shape)[()] for part in (found.value, found.stderr))
+        return replace(found, value=value, stderr=stderr)
+
+    # Gradients.
+
+    def grad(self, weights: Any = None) -> Gradient:
+        """Of sum(weights * value), with the weights held fixed; by default, of the mean.
+
+        For any loss L of the free energies, pass dL/dF.
+        """
+        weights, model = self._weights(weights), self._machine.problem
+        moments = self._ensemble.moments(weights.ravel())
+        self._means = moments.means
+        if self._clamp is None:
+            fields = weights.item() * moments.means[0]
+            return Gradient(fields, moments.pairs[0], limits=self._limits())
+        fields, couplings = self._clamp.adjoint(model, self._values, moments, weights)
+        if len(self.shape) - len(self._clamp.per_row) > 1:
+            return Gradient(fields, couplings, limits=self._limits())
+        total = weights.sum()
+        data_means = fields[0] / total if total > 0 and weights.min() >= 0 else None
+        return Gradient(fields[0], couplings[0], data_means, limits=self._limits())
+
+    def grad_of_values(self, weights: Any = None) -> Array:
+        """The same sum's gradient by the clamped `values`, in their shape."""
+        if self._clamp is None:
+            raise InputError("Nothing is clamped, so there are no values to differentiate by.")
+        model, weights = self._machine.problem, self._weights(weights)
+        slopes = self._clamp.slopes(model, self._values, self.means, weights)
+        return slopes.reshape(*self.shape[: len(self.shape) - len(self._clamp.per_row)], -1)
+
+    @property
+    def means(self) -> Array:
+        """The mean of every free spin, as (*value.shape, free spins)."""
+        if self._means is None:
+            self._means = self._ensemble.moments(np.zeros(self.problem.batch)).means
+        return self._means.reshape(*self.shape, self.problem.n_spins)
+
+    def _weights(self, weights: Any) -> Array:
+        """As (machines, rows, *choices)."""
+        machines = self._machine.problem.batch
+        shape = (*self._values.shape[:2], *self._clamp.per_row) if self._clamp else (1,)
+        if weights is None:
+            return np.full(shape, machines / self.problem.batch)
+        if np.shape(weights) not in ((), self.shape):
+            raise InputError(f"weights must have the shape {self.shape}, not {np.shape(weights)}.")
+        return np.broadcast_to(np.asarray(weights, float), self.shape).reshape(shape)
+
+    @cached_property
+    def _ensemble(self) -> Ensemble:
+        if self._by_mean_field:
+            return mean_field(self.problem, 10, 1e-2)
+        if (sampling := self._sampling) is None:
+            return solve(self.problem)
+        starts = None
+        if sampling.abilities.needs_data and self._near:
+            starts = self._near._drawn(sampling.rng)
+        elif not sampling.abilities.equilibrium:
+            raise InputError(f"{sampling.sampler.name!r} starts from the data, so pass near=.")
+        return sampling.read(self._held_by_device, starts)
+
+    def _drawn(self, rng: np.random.Generator) -> Array:
+        """(1, rows, n_spins): the clamped values, with free spins drawn from their means."""
+        if self._clamp is None or self._clamp.per_row or len(self.shape) > 1:
+            raise InputError("near must be the result for one machine, clamped to rows of data.")
+        return self._clamp.fill(self._values[0], draw_spins(self.means, rng))[None]
+
+    # Devices.
+
+    @property
+    def _held_by_device(self) -> Problem:
+        """Clamping adds up large fields, and a device itself knows which of them merely pin."""
+        if not (self._sampling and (limits := self._sampling.limits)):
+            return self.problem
+        if self._clamp:
+            return limits._replace(field=np.inf).clip(self.problem)
+        return self._machine.clip_to_limits(limits).problem
+
+    def _limits(self) -> Limits | None:
+        limits = self._sampling.limits if self._sampling else None
+        if limits is None or self._clamp is None:
+            return limits
+        coupling = np.full(self._machine.graph.n_edges, np.inf)
+        coupling[self._clamp.free_edges] = limits.coupling
+        return Limits(limits.field, coupling)

@@ -1,0 +1,63 @@
+"""Gradients, which add and scale as the losses that they come from do."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qbm.ising import Array
+from qbm.samplers import Limits
+
+
+@dataclass(frozen=True, eq=False)
+class Gradient:
+    """Of a loss, by a machine's `fields` (n_spins,), `couplings` (n_edges,) and `gamma`.
+
+    Attributes
+    ----------
+    data_means : (n_spins,)
+        The mean spins under the first clamped term of a sum, about which optimisers centre.
+    limits
+        What every device that took part can hold. Optimisers keep the machine within them.
+    """
+
+    fields: Array
+    couplings: Array
+    data_means: Array | None = None
+    gamma: float = 0.0
+    limits: Limits | None = None
+
+    __array_ufunc__ = None  # so that a NumPy number times a gradient is a gradient
+
+    def _joined(self, other: "Gradient", operation: np.ufunc) -> "Gradient":
+        limits, theirs = self.limits or other.limits, other.limits
+        if limits and theirs:
+            limits = Limits(
+                min(limits.field, theirs.field), np.minimum(limits.coupling, theirs.coupling)
+            )
+        return Gradient(
+            operation(self.fields, other.fields),
+            operation(self.couplings, other.couplings),
+            other.data_means if self.data_means is None else self.data_means,
+            float(operation(self.gamma, other.gamma)),
+            limits,
+        )
+
+    def __add__(self, other: "Gradient") -> "Gradient":
+        return self._joined(other, np.add)
+
+    def __sub__(self, other: "Gradient") -> "Gradient":
+        return self._joined(other, np.subtract)
+
+    def __mul__(self, factor: float) -> "Gradient":
+        factor = float(factor)
+        return replace(
+            self,
+            fields=factor * self.fields,
+            couplings=factor * self.couplings,
+            gamma=factor * self.gamma,
+        )
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "Gradient":
+        return self * -1

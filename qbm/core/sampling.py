@@ -1,0 +1,114 @@
+"""A sampler at work on one machine as it changes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qbm.core.counting import counted_free_energy
+from qbm.evaluation.free_energy import check_equilibrium, integrate
+from qbm.ising import Array, Ensemble, Estimates, Problem
+from qbm.samplers import Limits, Sampler, SamplerLike, resolve
+from qbm.samplers.base import check_reads
+from qbm.samplers.exact import solve
+from qbm.samplers.registry import for_training
+from qbm.support.errors import InputError, check_choice, check_count
+from qbm.support.randomness import RandomState, as_seed, stream
+from qbm.support.state import State
+
+METHODS = ("integration", "counting")
+
+
+class Sampling:
+    """A sampler with what it carries from call to call: its chains, temperature and QPU budget.
+
+    Make one for the free machine and one for each clamp, and keep them for the whole loop. On the
+    free machine a sampler works as in `fit`, through a population if it has one. On clamped rows,
+    which change with every batch, it gives plain reads.
+
+    Parameters
+    ----------
+    sampler
+        As for any model. `None` is `neal`, or `sqa` in a transverse field.
+    state
+        The attribute `state` of an earlier one, to go on from there. It is a dictionary of arrays.
+    method : "integration" or "counting"
+        How plain reads give F: by thermodynamic integration over `n_nodes` strengths of the
+        couplings (by default, more as they grow), or by the papers' count of distinct reads, with
+        `n_stacked` readouts to a ring of slices.
+    """
+
+    def __init__(
+        self, sampler: SamplerLike = None, random_state: RandomState = None,
+        state: State | None = None, *, method: str = "integration", n_nodes: int | None = None,
+        n_stacked: int = 25,
+    ) -> None:  # fmt: skip
+        check_choice("method", method, METHODS)
+        check_count("n_nodes", 1 if n_nodes is None else n_nodes, high=1000)
+        check_count("n_stacked", n_stacked)
+        self._given = None if sampler is None else resolve(sampler)
+        self.rng = (
+            random_state
+            if isinstance(random_state, np.random.Generator)
+            else stream(as_seed(random_state), "sampling")
+        )
+        self.method, self._n_nodes, self._n_stacked = method, n_nodes, n_stacked
+        self._prepared, self.state = state is not None, state or {}
+        self._serves: tuple[int, int, bool] | None = None
+
+    def take(self, problem: Problem, clamped: bool) -> None:
+        """Get ready for this problem. A device is embedded and calibrated the first time."""
+        kind = problem.n_spins, problem.graph.n_edges, clamped
+        if self._serves is None:
+            sampler = self._given or resolve(None, problem.gamma)
+            if clamped:
+                check_equilibrium(sampler)
+            self.sampler: Sampler = sampler if clamped else for_training(sampler)
+            self.abilities, self._clamped = self.sampler.abilities, clamped
+            if not self._prepared:
+                self.state = self.sampler.prepare(problem, self.rng)
+            self._serves = kind
+        if kind != self._serves:
+            raise InputError(
+                "This Sampling has served another machine or clamp. Make one for the free machine,"
+                " and one for each clamp."
+            )
+        if self.abilities.is_device:
+            self.state = self.sampler.calibrate(problem, self.state, self.rng)
+
+    @property
+    def limits(self) -> Limits | None:
+        """What a device can hold at present; `None` before its first use, or for no device."""
+        return self.abilities.limits(self.state) if self._serves else None
+
+    @property
+    def is_exact(self) -> bool:
+        return self.abilities.exact and self.method != "counting"
+
+    def read(self, problem: Problem, near: Array | None = None) -> Ensemble:
+        if self.abilities.exact:
+            return solve(problem)
+        reads, after = self.sampler.read(problem, self.state, self.rng, near)
+        if not (self.abilities.needs_data or self.abilities.cost):  # a device may vote reads out
+            check_reads(f"The sampler {str(self.sampler)!r}", reads.counts, self.sampler.n_reads)
+        if not (self._clamped and self.abilities.persistent):  # the next batch has other rows
+            self.state = after
+        return reads
+
+    def n_nodes(self, problem: Problem) -> int:
+        """Strong couplings overrule the fields abruptly along the path, which takes more nodes."""
+        if self.method == "counting":
+            return 1
+        strength = replace(problem, fields=np.zeros_like(problem.fields)).typical_field()
+        return self._n_nodes or min(3 + int(problem.beta * strength * 0.7), 64)
+
+    def free_energies(self, problem: Problem) -> Estimates:
+        """From plain reads, unchecked."""
+        if self.method == "integration":
+            value, stderr, _ = integrate(
+                problem, self.sampler, self.state, self.rng, self.n_nodes(problem)
+            )
+            return Estimates(value, stderr, f"thermodynamic integration by {self.sampler}")
+        reads, _ = self.sampler.read(problem, self.state, self.rng)
+        value = counted_free_energy(reads, self._n_stacked)
+        method = f"counting distinct reads of {self.sampler}, which is no estimate of F"
+        return Estimates(value, np.full(len(value), np.nan), method, converged=False)

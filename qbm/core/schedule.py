@@ -1,0 +1,31 @@
+"""How the learning rate falls."""
+
+from dataclasses import dataclass
+
+_TAIL = 0.3
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Up to `n_rounds` rounds, the first of `length` updates and each other twice the one before.
+
+    In a round the rate falls in a line to zero. With `settles`, its last 30% fall as the square,
+    which lets the shares of the modes come to rest. Without `ends`, it falls as 1 / sqrt(step).
+    """
+
+    length: int
+    n_rounds: int = 1
+    settles: bool = False
+    ends: bool = True
+
+    def round_of(self, step: int) -> range:
+        factor = 2 ** ((step // self.length + 1).bit_length() - 1)
+        return range(self.length * (factor - 1), self.length * (2 * factor - 1))
+
+    def rate(self, step: int) -> float:
+        """As a share of the learning rate."""
+        if not self.ends:
+            return (1 + step / 100) ** -0.5
+        steps = self.round_of(step)
+        share = 1 - (step - steps.start) / len(steps)
+        return share * min(1, share / _TAIL) if self.settles else share
