@@ -1,7 +1,8 @@
 """A Boltzmann machine as a PyTorch layer. Sampling and gradients are those of `qbm.core`."""
 
+import json
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any, Self
 
 import dimod
@@ -14,6 +15,7 @@ from qbm.estimators.general import all_pairs
 from qbm.estimators.generative import GenerativeEstimator
 from qbm.estimators.layered import hidden_sizes
 from qbm.ising import Array, Estimate, LayeredGraph
+from qbm.ising.graph import sampling_precision
 from qbm.models.units import Units
 from qbm.samplers import Population, SamplerLike, resolve
 from qbm.samplers.account import Account
@@ -22,7 +24,7 @@ from qbm.samplers.registry import charged_to
 from qbm.support.compute import serial_blas
 from qbm.support.errors import DivergenceError, InputError, check_count, check_number
 from qbm.support.randomness import RandomState, as_seed, stream
-from qbm.support.state import unnest
+from qbm.support.state import nest, unnest
 from qbm.training.objectives import Generative, first_state, source_of, states_of
 
 try:
@@ -30,38 +32,43 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("qbm.torch needs PyTorch: install the extra 'torch'.") from error
 
-Pullback = Callable[[Array, bool], tuple[Array, Array | None]]
+_VISIBLE_GAIN = 4.0
+Pullback = Callable[[Array], tuple[Array, Array | None]]
 
 
 class _FromCore(torch.autograd.Function):
-    """`value`, whose `pullback(weights, wants_x)` gives the gradients by the parameters and x."""
+    """`value`, whose `pullback(weights)` gives the gradients by `theta` and, if need be, x."""
 
     @staticmethod
-    def forward(ctx: Any, biases: Any, weights: Any, x: Any, value: Any, pullback: Pullback) -> Any:
-        ctx.pullback, ctx.n_biases, ctx.x_shape = pullback, len(biases), x.shape
-        ctx.places = [{"dtype": part.dtype, "device": part.device} for part in (weights, x)]
-        return torch.as_tensor(value, **ctx.places[0])
+    def forward(ctx: Any, theta: Any, x: Any, value: Any, pullback: Pullback) -> Any:
+        ctx.pullback, ctx.like = pullback, (theta.data, x.data)
+        return theta.new_tensor(value)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, weights: Any) -> Any:
-        by_parameters, by_x = ctx.pullback(_numpy(weights), ctx.needs_input_grad[2])
-        both, n = torch.as_tensor(by_parameters, **ctx.places[0]), ctx.n_biases
-        if by_x is not None:
-            by_x = torch.as_tensor(by_x, **ctx.places[1]).reshape(ctx.x_shape)
-        return both[:n], both[n:], by_x, None, None
+        if torch.is_grad_enabled():
+            raise InputError("The layer has first derivatives only, so create_graph is no use.")
+        (by_theta, by_x), (theta, x) = ctx.pullback(_numpy(weights)), ctx.like
+        by_x = None if by_x is None else torch.from_numpy(by_x.reshape(x.shape)).to(x)
+        return torch.from_numpy(by_theta).to(theta), by_x, None, None
 
 
 def _numpy(tensor: torch.Tensor) -> Array:
-    return tensor.detach().to("cpu", torch.float64).numpy()
+    usual = tensor.dtype in (torch.float32, torch.float64)
+    return (tensor if usual else tensor.float()).numpy(force=True)
 
 
 class Boltzmann(torch.nn.Module):
     """P(x) is proportional to the sum over hidden units of exp(-E). Inputs lie in [0, 1].
 
-    The parameters `biases` (units,) and `weights` (edges,) are those of
-    E = -b.u - sum_(ij) w_ij u_i u_j + a constant, where u = x - 1/2 and visible units come first.
-    The constant gives the state with all units off the energy 0.
+    The parameter `theta` holds a bias for each unit, visible ones first, and then the weights:
+
+        E = -4 b.(x - c) - b'.(h - 1/2) - (x - c) W (h - 1/2) + a constant
+
+    and likewise for further layers. The constant gives the state with all units off the energy 0.
+    The first batch that is trained on sets the `centre` c to its mean, and moves the biases so that
+    P stays as it is. Without that and the factor 4, sparse data would saturate the hidden units
+    before the visible biases had found their place.
 
     Parameters
     ----------
@@ -92,54 +99,62 @@ class Boltzmann(torch.nn.Module):
 
     def _take(self, machine: Machine, sampler: SamplerLike) -> None:
         graph, problem, self._account = machine.graph, machine.problem, Account()
-        self._units = Units(graph, np.zeros(graph.n_spins), np.full(graph.n_spins, 0.5))
         self._form, self._given = machine, sampler
         chosen = charged_to(resolve(sampler, problem.gamma), self._account)
         self._objective = Generative(machine, chosen, self._data_phase)
         self._state = first_state(self._objective, stream(self._seed, "prepare"))
-        self._n_calls = {"training": 0, "other": 0}
-        self.biases, self.weights = (
-            torch.nn.Parameter(torch.empty(n)) for n in (graph.n_spins, graph.n_edges)
-        )
+        self._rngs = {purpose: stream(self._seed, purpose) for purpose in ("training", "other")}
+        self._gains = np.ones(graph.n_spins + graph.n_edges)
+        self._gains[: machine.n_visible] = _VISIBLE_GAIN
+        self.theta = torch.nn.Parameter(torch.empty(len(self._gains)))
+        self._centre_on(None)
         self._write(machine)
 
+    def _centre_on(self, centre: Array | None) -> None:
+        graph, self.centre = self._form.graph, centre
+        mid = np.zeros(graph.n_spins)
+        mid[: self._form.n_visible] = 0 if centre is None else 0.5 - centre
+        self._units = Units(graph, mid, np.full(graph.n_spins, 0.5))
+
     def _write(self, machine: Machine) -> None:
-        spins = np.append(machine.problem.fields, machine.problem.couplings)
-        parts = np.split(spins / self._units.scales, [len(self.biases)])
-        for parameter, values in zip((self.biases, self.weights), parts, strict=True):
-            parameter.data.copy_(torch.as_tensor(values))
+        self.theta.data.copy_(
+            torch.from_numpy(self._units.parameters(machine.problem)[0] / self._gains)
+        )
 
     @property
     def machine(self) -> Machine:
         """The parameters in spins. Any beyond a device's limits are first put back within them."""
-        parameters = np.append(_numpy(self.biases), _numpy(self.weights))
+        parameters, form = _numpy(self.theta) * self._gains, self._form
         if not np.isfinite(parameters.sum()):
             raise DivergenceError(
                 "A parameter of the layer is not finite. Lower the learning rate."
             )
-        problem = self._units.problem(parameters[None], gamma=self._form.problem.gamma)
-        machine = replace(self._form, problem=problem)
+        problem = self._units.problem(parameters[None], gamma=form.problem.gamma)
+        machine = Machine(problem, form.n_visible, form.centre)
         if limits := self._objective.limits(self._state):
             self._write(machine := machine.clip_to_limits(limits))
         return machine
-
-    def _rng(self, purpose: str) -> np.random.Generator:
-        self._n_calls[purpose] += 1
-        return stream(self._seed, purpose, self._n_calls[purpose])
 
     def _spins(self, x: torch.Tensor) -> Array:
         n_visible = self._form.n_visible
         if not isinstance(x, torch.Tensor) or x.shape[-1:] != (n_visible,) or not x.numel():
             found = tuple(x.shape) if isinstance(x, torch.Tensor) else type(x).__name__
             raise InputError(f"x must be a tensor of rows of {n_visible:,} values, not {found}.")
-        spins = 2 * _numpy(x).reshape(-1, n_visible) - 1
-        if not np.abs(spins).max() <= 1 + 1e-5:  # straight-through estimators round a little
+        exact = x.dtype == torch.float64
+        rows = _numpy(x).astype(
+            float if exact else sampling_precision(self._form.graph), copy=False
+        )
+        spins = 2 * rows.reshape(-1, n_visible) - 1
+        if not (largest := np.abs(spins).max()) <= 1 + 1e-5:  # rounding may pass the ends
             raise InputError(f"x must lie in [0, 1], but runs from {x.min():g} to {x.max():g}.")
-        return spins.clip(-1, 1).astype(np.float32 if x.dtype == torch.float32 else float)
+        return spins.clip(-1, 1) if largest > 1 else spins
 
     def _clamped(self, x: torch.Tensor) -> tuple[Machine, FreeEnergies, dict[str, Sampling]]:
-        rng = self._rng("training" if torch.is_grad_enabled() else "other")
+        rng = self._rngs["training" if torch.is_grad_enabled() else "other"]
         spins, machine = self._spins(x), self.machine
+        if self.centre is None and torch.is_grad_enabled() and self.theta.requires_grad:
+            self._centre_on((1 + spins.sum(axis=0, dtype=float) / (len(spins) + 2)) / 2)
+            self._write(machine)
         samplings = self._objective.samplings(self._state, rng)
         return machine, self._objective.clamped(machine, spins, samplings), samplings
 
@@ -156,7 +171,11 @@ class Boltzmann(torch.nn.Module):
         return "; ".join(f"{sampler.n_reads} reads of {sampler}" for sampler, _ in used)
 
     def _by_parameters(self, gradient: Gradient) -> Array:
-        return self._units.gradient(gradient.fields, gradient.couplings)
+        """Every value here is a difference of energies, so the offset has no part in it."""
+        return (
+            self._units.gradient(gradient.fields[None], gradient.couplings[None], 0)[0]
+            * self._gains
+        )
 
     def loss(self, x: torch.Tensor) -> torch.Tensor:
         """A number with the gradient of the mean -ln P(x), by the parameters and by x.
@@ -178,10 +197,10 @@ class Boltzmann(torch.nn.Module):
         self._keep(samplings)
         slopes = self._by_parameters(gradient)
 
-        def pullback(weight: Array, wants_x: bool) -> tuple[Array, Array | None]:
+        def pullback(weight: Array) -> tuple[Array, Array | None]:
             return weight * slopes, None if by_x is None else weight * by_x
 
-        return _FromCore.apply(self.biases, self.weights, x, value, pullback)
+        return _FromCore.apply(self.theta, x, value, pullback)
 
     def free_energy(self, x: torch.Tensor) -> torch.Tensor:
         """F(x) = -ln sum_hidden exp(-E) for each row, with its gradient by the parameters and x."""
@@ -191,14 +210,14 @@ class Boltzmann(torch.nn.Module):
         self._keep(samplings)
         all_off = Gradient(-np.ones(graph.n_spins), np.ones(graph.n_edges))
 
-        def pullback(weights: Array, wants_x: bool) -> tuple[Array, Array | None]:
+        def pullback(weights: Array) -> tuple[Array, Array | None]:
             with serial_blas():
                 gradient = data.grad(weights.ravel()) - weights.sum() * all_off
-                by_x = 2 * data.grad_of_values(weights.ravel()) if wants_x else None
+                by_x = 2 * data.grad_of_values(weights.ravel()) if x.requires_grad else None
             return self._by_parameters(gradient), by_x
 
         value = value - machine.problem.energies(all_off.fields[None, None]).item()
-        return _FromCore.apply(self.biases, self.weights, x, value, pullback)
+        return _FromCore.apply(self.theta, x, value, pullback)
 
     forward = free_energy
 
@@ -214,7 +233,7 @@ class Boltzmann(torch.nn.Module):
     def from_estimator(
         cls, model: MachineEstimator, sampler: SamplerLike = None, random_state: RandomState = None
     ) -> Self:
-        """A layer with a fitted model's machine and, by default, its sampler and seed."""
+        """With a fitted model's machine and population, and by default its sampler and seed."""
         if not isinstance(model, MachineEstimator):
             raise InputError(f"A {type(model).__name__} holds no single Boltzmann machine.")
         machine, seed = model.machine_, model.seed_ if random_state is None else random_state
@@ -229,9 +248,9 @@ class Boltzmann(torch.nn.Module):
 
     def sample(self, n_samples: int = 1, random_state: RandomState = None, **options: Any) -> Any:
         """Rows of 0 and 1, with no gradient. The options are those of `RBM.sample`."""
-        seed = self._rng("other") if random_state is None else random_state
+        seed = self._rngs["other"] if random_state is None else random_state
         rows = self.to_estimator().sample(n_samples, seed, **options)
-        return torch.as_tensor(rows).to(self.weights)
+        return torch.as_tensor(rows).to(self.theta)
 
     def log_likelihood(self, x: torch.Tensor, **options: Any) -> Estimate:
         """The mean ln P(x), with its error and method. See `RBM.log_likelihood`."""
@@ -256,12 +275,17 @@ class Boltzmann(torch.nn.Module):
         }
         return {
             "samplers": arrays, "source": self._source, "seed": str(self._seed),
-            "n_calls": dict(self._n_calls), "account": asdict(self._account),
+            "rngs": json.dumps({name: rng.bit_generator.state for name, rng in self._rngs.items()}),
+            "account": asdict(self._account),
+            "centre": None if self.centre is None else torch.tensor(self.centre),
         }  # fmt: skip
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         """Another kind of sampler starts afresh, since the chains and calibration are not its."""
-        self._seed, self._n_calls = int(state["seed"]), dict(state["n_calls"])
+        self._seed = int(state["seed"])
+        for name, position in json.loads(state["rngs"]).items():
+            self._rngs[name].bit_generator.state = position
+        self._centre_on(None if state["centre"] is None else _numpy(state["centre"]).copy())
         vars(self._account).update(state["account"])
         if state["source"] == self._source:
             self._state = {
@@ -270,5 +294,5 @@ class Boltzmann(torch.nn.Module):
             }
 
     def extra_repr(self) -> str:
-        n_visible, n_hidden = self._form.n_visible, len(self.biases) - self._form.n_visible
+        n_visible, n_hidden = self._form.n_visible, self._form.graph.n_spins - self._form.n_visible
         return f"{n_visible=}, {n_hidden=}, statistics from {source_of(self._objective)}"

@@ -25,6 +25,8 @@ def examples(page):
     "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
 )
 def test_examples_run(page, cli, monkeypatch):
+    if page.stem == "torch":
+        pytest.importorskip("torch")
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
     for language, code in examples(page):
         if language == "python":
@@ -47,7 +49,7 @@ def test_links_lead_somewhere():
 
 def test_the_api_page_lists_names_that_exist():
     rows = re.findall(r"\| `qbm\.(\w+)` \| (.*) \|", (ROOT / "docs/api.md").read_text("utf-8"))
-    assert len(rows) == 7
+    assert len(rows) == 8
     for module, names in rows:
         assert set(re.findall(r"`(\w+)`", names)) <= set(dir(getattr(qbm, module)))
 

@@ -10,12 +10,14 @@ import pytest
 FOLDER = Path(__file__).parent.parent / "experiments"
 TINY = {
     "adachi2015": "--n-rows 200 --n-trials 1 --pretraining 1 --backpropagation 2 --sampler sa",
+    "agents": "--preset quick --n-problem-steps 20 --n-pole-steps 99 --n-card-steps 40",
     "amin2018": "--n-units 4 --n-instances 2 --n-updates 15",
     "answers": "--n-runs 1 --n-updates 5 --models wide,QBM --other-samplers []",
     "baselines": "--datasets iris --n-updates 2 --sampler sa",
     "benedetti2016": "--n-updates 4 --graphs chimera --n-seeds 1"
     " --sampler virtual-qpu:topology=chimera,size=2,dead=0",
     "crawford2016": "--n-steps 4 --n-reports 2 --n-runs 16 --sizes 3",
+    "dvae": "--preset quick --n-updates 10 --n-seeds 2",
     "levit2017": "--n-steps 2 --gammas 0.5 --sampler virtual-qpu:size=3",
     "mnist": "--n-updates 16 --n-ais-steps 50 --models small,deep",
     "modes": "--n-updates 3 --widths 6 --n-spin-rows 100 --other-samplers []"
@@ -30,8 +32,10 @@ def test_no_script_is_left_out():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", TINY, ids=lambda name: name + "-torch" * (name == "dvae"))
 def test_a_script_writes_its_tables_and_figures(name, tmp_path, monkeypatch, capsys):
+    if name == "dvae":
+        pytest.importorskip("torch")
     monkeypatch.syspath_prepend(FOLDER)
     monkeypatch.setattr(
         sys, "argv", [name, "--out", str(tmp_path), "--jobs", "1", "--json", *TINY[name].split()]

@@ -168,3 +168,16 @@ def test_a_graph_of_format_1_keeps_the_order_of_its_columns():
     classifier = qbm.load(FIXTURES / "resumed/classifier.qbm")
     assert classifier.predict(PATTERNS).tolist() == PATTERNS[:, 0].tolist()
     assert classifier.sample(20, given=1)[:, 0].mean() > 0.6
+
+
+@pytest.mark.parametrize("name", ["explorer", "chimera", "tabular", "neural"])
+def test_agents_of_format_2_keep_their_values_and_learn_on(name, tmp_path):
+    folder = FIXTURES.with_name("format-2") / "agents"
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    qbm.load(folder / f"{name}.qbm").save(tmp_path / "again.qbm")
+    agent = qbm.load(tmp_path / "again.qbm")
+    assert agent.q_values().value == pytest.approx(np.array(expected["q"]))
+    assert agent.history_.to_dict("list") == expected["history"] and agent.n_steps_ == 40
+    maze, samples = qbm.rl.Maze("R.."), "sweep" if name == "chimera" else "explore"
+    assert agent.learn(maze, 600, samples).history_["fidelity"].iloc[-1] == 1
+    assert name == "chimera" or len(agent._state["play/memory"]) == 640

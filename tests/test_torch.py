@@ -26,11 +26,14 @@ def strong_layer(n_hidden, **settings):
 
 def enumerated(layer, x):
     """F(x) and ln Z, written with nothing but PyTorch."""
-    n, (i, j) = len(layer.biases), layer.machine.graph.edges.T
+    n, (i, j) = layer.machine.graph.n_spins, layer.machine.graph.edges.T
+    layer.loss(x)
+    centre = torch.tensor([*layer.centre, *[0.5] * (n - 4)], dtype=torch.float64)
+    biases = torch.cat([4 * layer.theta[:4], layer.theta[4:n]])
 
     def energy(units):
-        u = torch.cat([units, torch.zeros_like(units[..., :1, :])], dim=-2) - 0.5
-        energies = -u @ layer.biases - (u[..., i] * u[..., j]) @ layer.weights
+        u = torch.cat([units, torch.zeros_like(units[..., :1, :])], dim=-2) - centre
+        energies = -u @ biases - (u[..., i] * u[..., j]) @ layer.theta[n:]
         return energies[..., :-1] - energies[..., -1:]
 
     hidden = torch.tensor(all_rows(n - 4) if n > 4 else np.zeros((1, 0))).double()
@@ -46,11 +49,11 @@ def gap(first, second, wrt):
     return max((a - b).abs().max().item() for a, b in pairs)
 
 
-def trained(layer, n_updates, optimiser=None):
-    optimiser = optimiser or torch.optim.Adam(layer.parameters(), lr=0.03)
+def trained(layer, n_updates, rows=BARS):
+    optimiser = torch.optim.Adam(layer.parameters(), lr=0.01)
     for _ in range(n_updates):
         optimiser.zero_grad()
-        layer.loss(BARS).backward()
+        layer.loss(rows).backward()
         optimiser.step()
     return layer
 
@@ -69,11 +72,20 @@ def test_values_and_gradients_equal_autograd(n_hidden):
 def test_the_sampled_gradient_is_right_on_average():
     layer, x = strong_layer(3, sampler="sa"), torch.tensor(all_rows(4)[::3]).double()
     free, log_z = enumerated(layer, x)
-    (exact,) = torch.autograd.grad(free.mean() + log_z, layer.weights)
-    found = torch.stack([torch.autograd.grad(layer.loss(x), layer.weights)[0] for _ in range(200)])
+    (exact,) = torch.autograd.grad(free.mean() + log_z, layer.theta)
+    found = torch.stack([torch.autograd.grad(layer.loss(x), layer.theta)[0] for _ in range(200)])
     stderr = found.std(dim=0) / 200**0.5
     assert ((found.mean(dim=0) - exact).abs() < 4.5 * stderr).all()
     assert ((found.mean(dim=0) - 0.9 * exact).abs() > 4.5 * stderr).any()
+
+
+def test_centring_keeps_the_distribution_and_lets_sparse_data_train():
+    layer, x = strong_layer(3), torch.eye(4).double()
+    before = layer.to_bqm()
+    layer.loss(x)
+    assert layer.to_bqm().is_almost_equal(before) and layer.centre == pytest.approx(1 / 3)
+    digits = torch.tensor(qbm.data.load("digits").train[:300])
+    assert trained(Boltzmann(64, 16, "sa", 0), 600, digits).log_likelihood(digits).value > -18.5
 
 
 def test_adam_learns_bars_and_stripes():
@@ -92,13 +104,13 @@ def test_a_stored_layer_goes_on_bit_for_bit_whatever_validation_did(sampler):
     second.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     with torch.no_grad():
         second.loss(BARS), second.sample(2)
-    assert torch.equal(trained(first, 3).weights, trained(second, 3).weights)
+    assert torch.equal(trained(first, 3).theta, trained(second, 3).theta)
 
 
 def test_a_device_limits_the_weights_and_the_time():
     layer = Boltzmann(16, 4, "virtual-qpu:size=4,budget=0.5", 0)
-    trained(layer, 1).weights.data.fill_(50.0)
-    assert trained(layer, 1).weights.abs().max() < 10
+    trained(layer, 1).theta.data.fill_(50.0)
+    assert trained(layer, 1).theta[20:].abs().max() < 10
     with pytest.raises(qbm.BudgetError):
         trained(layer, 100)
     assert 0.4 < layer.diagnostics["qpu_seconds"] <= 0.5

@@ -43,8 +43,10 @@ class Sampling:
         n_stacked: int = 25,
     ) -> None:  # fmt: skip
         check_choice("method", method, METHODS)
-        check_count("n_nodes", 1 if n_nodes is None else n_nodes, high=1000)
-        check_count("n_stacked", n_stacked)
+        if n_nodes is not None:
+            check_count("n_nodes", n_nodes, high=1000)
+        if method == "counting":
+            check_count("n_stacked", n_stacked)
         self._given = None if sampler is None else resolve(sampler)
         self.rng = (
             random_state

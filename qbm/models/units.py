@@ -41,13 +41,20 @@ class Units:
             fields, offset = fields - self.half * pull, -(parameters[:, :n] + pull / 2) @ self.mid
         return Problem(self.graph, fields, couplings, offset, beta, gamma)
 
-    def gradient(self, by_fields: Array, by_couplings: Array) -> Array:
-        """One free energy's gradient by the parameters, for each row of these."""
-        slopes = np.concatenate([by_fields, by_couplings], axis=-1) * self.scales
+    def parameters(self, problem: Problem) -> Array:
+        """The inverse of `problem`, but for the offset."""
+        n, parameters = len(self.mid), np.hstack([problem.fields, problem.couplings]) / self.scales
+        parameters[:, :n] -= self._pull(parameters[:, n:])
+        return parameters
+
+    def gradient(self, by_fields: Array, by_couplings: Array, by_offset: float) -> Array:
+        """By the parameters, for each row (batch, ...) of these. One F has 1 as `by_offset`."""
+        n, slopes = len(self.mid), np.hstack([by_fields, by_couplings]) * self.scales
         if not self._is_centred:
-            n, (i, j), mid = len(self.mid), self.graph.edges.T, self.mid
-            slopes[..., n:] += slopes[..., i] * mid[j] + slopes[..., j] * mid[i] - mid[i] * mid[j]
-            slopes[..., :n] -= mid
+            ends = np.empty((len(slopes), 2, n))
+            ends[:, 0], ends[:, 1] = slopes[:, :n] - by_offset / 2 * self.mid, self.mid
+            slopes[:, n:] += self.graph.pair_sums(ends, ends[:, ::-1].copy())
+            slopes[:, :n] -= by_offset * self.mid
         return slopes
 
     def clipped(

@@ -140,7 +140,7 @@ class MachineQ(QFunction):
         sampling = self._sampling(state, rng)
         found = free_energy_and_grad(machines, pair, values, sampler=sampling)
         errors, slopes = targets + found.unchecked.value.reshape(targets.shape), found.grad()
-        jacobian = -units.gradient(slopes.fields, slopes.couplings).reshape(*targets.shape, -1)
+        jacobian = -units.gradient(slopes.fields, slopes.couplings, 1).reshape(*targets.shape, -1)
         learned = slice(0 if self.biases else units.graph.n_spins, None)
         weights, own = self.regression.step(
             state["q/weights"], places[:, learned], jacobian[..., learned], errors, share,

@@ -118,6 +118,8 @@ def charged_to(sampler: Sampler, account: Account) -> Sampler:
 
 def for_training(sampler: Sampler) -> Sampler:
     """What gives a model's statistics: the sampler as it is, or a population around it."""
+    if isinstance(sampler, Population):
+        return sampler
     wanted = bool(sampler.abilities.sweep) if sampler.population is None else sampler.population
     return Population.around(sampler) if wanted else sampler
 

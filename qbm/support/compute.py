@@ -3,9 +3,9 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -70,14 +70,22 @@ def map_threads(function: Callable[[Any], T], items: Iterable[Any], n_threads: i
 
 
 @cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController()
+def _blas_libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def serial_blas() -> Any:
-    """A context with one BLAS thread.
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """A context with one BLAS thread, cheap enough to enter at every update.
 
     Idle BLAS threads spin on the cores that the samplers need, and their number changes
     rounding, which would make a seed's result depend on the machine's core count.
     """
-    return _controller().limit(limits=1, user_api="blas")
+    before = [(library, n) for library in _blas_libraries() if (n := library.num_threads) != 1]
+    for library, _ in before:
+        library.set_num_threads(1)
+    try:
+        yield
+    finally:
+        for library, n_threads in before:
+            library.set_num_threads(n_threads)

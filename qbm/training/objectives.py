@@ -77,12 +77,12 @@ class Generative:
         check_choice("data_phase", data_phase, DATA_PHASES)
         self._clamp, self._binarise = machine.visible_clamp(), binarise
         self._sampler = for_training(sampler)
-        self._model = machine.problem
+        self._model, self._abilities = machine.problem, self._sampler.abilities
         self._any_row = self._clamp.apply(machine.problem, np.zeros((1, 1, machine.n_visible)))
         cost, quantum = exact_cost(self._any_row), machine.problem.gamma > 0
         if cost == 0 or (
             data_phase == "auto"
-            and (enumerates(self._any_row, _SWEEPS_PER_ROW) or self._sampler.abilities.exact)
+            and (enumerates(self._any_row, _SWEEPS_PER_ROW) or self._abilities.exact)
         ):
             data_phase = "exact"
         elif data_phase == "auto":
@@ -104,7 +104,8 @@ class Generative:
 
     def limits(self, state: State) -> Limits | None:
         """What the model's device can hold, once it is calibrated."""
-        return self._sampler.abilities.limits(unnest("model", state))
+        abilities = self._abilities
+        return abilities.limits(unnest("model", state)) if abilities.is_device else None
 
     def clamped(
         self, machine: Machine, visible: Array, samplings: dict[str, Sampling]
