@@ -8,7 +8,7 @@ from qbm.ising import Array
 from qbm.support.state import State
 
 DEFAULT_RATES = {"gauss-newton": 1.0, "adagrad": 2.0, "sgd": 0.01}
-_DAMPING = 0.002
+_DAMPING = 0.001
 _CAUTION = 3.0  # large errors damp the step, which would leave the range where G holds
 
 

@@ -99,7 +99,7 @@ def test_random_episodic_problems_are_solved(model, seed, offset):
     env = RandomProblem(seed, offset)
     agent, best = FreeEnergyAgent(model, random_state=0).learn(env), env.optimal_values()
     assert agent.policy().tolist() == best.argmax(axis=1).tolist()
-    assert agent.q_values().value == pytest.approx(best, abs=0.2)
+    assert agent.q_values().value == pytest.approx(best, abs=0.01 * np.ptp(best))
 
 
 def test_without_biases_a_final_state_is_out_of_reach():
