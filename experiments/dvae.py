@@ -60,7 +60,7 @@ def network(n_inputs, width, n_outputs):
 
 
 def encode_and_decode(encoder, decoder, x):
-    """Bits z ~ q(z | x), and the mean of ln P(x | z) + the entropy of q.
+    """Bits z ~ q(z | x), the mean of ln P(x | z), and the mean entropy of q.
 
     The bits are exact draws. Their gradient is that of the sigmoid of the same noisy logits.
     """
@@ -68,7 +68,7 @@ def encode_and_decode(encoder, decoder, x):
     soft = torch.sigmoid(logits + torch.rand_like(logits).logit(eps=1e-6))
     z = soft.round().detach() + (soft - soft.detach())
     entropy = cross_entropy(logits, logits.sigmoid(), reduction="sum")
-    return z, (entropy - cross_entropy(decoder(z), x, reduction="sum")) / len(x)
+    return z, -cross_entropy(decoder(z), x, reduction="sum") / len(x), entropy / len(x)
 
 
 def train(
@@ -78,10 +78,10 @@ def train(
     torch.manual_seed(seed)
     images = qbm.data.load(data)
     rows, test = (torch.tensor(part, dtype=torch.float32) for part in (images.train, images.test))
-    encoder, decoder = (
-        network(rows.shape[1], width, n_latent),
-        network(n_latent, width, rows.shape[1]),
-    )
+    # A prior that learns would follow a unit that drifts to a constant, and never call it back.
+    encoder = network(rows.shape[1], width, n_latent).append(nn.BatchNorm1d(n_latent))
+    nn.init.constant_(encoder[-1].weight, 4.0)
+    decoder = network(n_latent, width, rows.shape[1])
     prior = (
         Boltzmann(n_latent, n_hidden, sampler, random_state=seed)
         if prior == "Boltzmann"
@@ -92,17 +92,20 @@ def train(
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, n_updates)
     curve = []
     for update in range(1, n_updates + 1):
-        z, fit = encode_and_decode(encoder, decoder, rows[torch.randint(len(rows), (128,))])
+        z, fit, entropy = encode_and_decode(
+            encoder, decoder, rows[torch.randint(len(rows), (128,))]
+        )
         optimiser.zero_grad()
-        (prior.loss(z) - fit).backward()
+        (prior.loss(z) - entropy - fit).backward()
         optimiser.step()
         schedule.step()
         if update * 10 // n_updates > (update - 1) * 10 // n_updates:
             with torch.no_grad():
-                z, fit = encode_and_decode(encoder, decoder, test)
+                z, fit, entropy = encode_and_decode(encoder.eval(), decoder, test)
+                encoder.train()
                 log_prior = prior.log_likelihood(z)
             curve.append(
-                {"update": update, "bound": fit.item() + log_prior.value}
+                {"update": update, "bound": (fit + entropy).item() + log_prior.value}
                 | {"log_prior": log_prior.value, "method": log_prior.method}
                 | {"converged": log_prior.converged}
             )

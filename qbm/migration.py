@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from qbm.models.machine import Machine
 from qbm.rl.free_energy_agent import restored_layout
 from qbm.rl.layouts import chosen
 from qbm.samplers import configure
 from qbm.samplers.registry import SAMPLERS, split_text
 from qbm.support.archive import Archive
-from qbm.support.state import nest
+from qbm.support.state import nest, unnest
 
 _ANNEALERS = ("neal", "sa", "sqa")
 _SHOWN = {"beta": "shown/beta", "breaks": "shown/chain_breaks"}
@@ -23,9 +24,24 @@ def migrated(archive: Archive) -> Archive:
 
 
 def _from_format_2(archive: Archive) -> Archive:
-    """Its agents had no run, only Discrete observations, and no biases."""
-    if "stages" in archive.settings:
-        return archive._replace(format=3)
+    return (_model_from_format_2 if "stages" in archive.settings else _agent_from_format_2)(archive)
+
+
+def _model_from_format_2(archive: Archive) -> Archive:
+    """All its units were binary, and a network did not keep the RBM that fills missing cells."""
+    settings, arrays = dict(archive.settings), dict(archive.arrays)
+    settings["params"] = settings["params"] | {"numbers": "codes"}
+    settings |= {"named": bool(settings["encoding"]), "trial": []}
+    n_begun, n_stages = settings["stages"]
+    if archive.kind == "DBNClassifier" and n_begun == n_stages:
+        first = Machine.from_state(unnest("stage0", arrays)).to_state()
+        for place in [f"stage{n_stages - 1}"] + ["best"] * bool(unnest("best", arrays)):
+            arrays |= nest(f"{place}/first", first)
+    return Archive(archive.kind, settings, arrays, 3)
+
+
+def _agent_from_format_2(archive: Archive) -> Archive:
+    """It had no run, only Discrete observations, and no biases."""
     settings, old = dict(archive.settings), dict(archive.arrays)
     (n_states, n_actions), (first, first_action) = old.pop("spaces").tolist()
     state = {"n_steps": np.array(settings["step"])}

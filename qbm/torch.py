@@ -236,6 +236,8 @@ class Boltzmann(torch.nn.Module):
         """With a fitted model's machine and population, and by default its sampler and seed."""
         if not isinstance(model, MachineEstimator):
             raise InputError(f"A {type(model).__name__} holds no single Boltzmann machine.")
+        if model.machine_.kinds:
+            raise InputError("The layer's units are binary, and this model has other kinds.")
         machine, seed = model.machine_, model.seed_ if random_state is None else random_state
         layer = cls(1, 1, "exact", seed)
         layer._data_phase = getattr(model, "data_phase", "auto")

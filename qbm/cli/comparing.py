@@ -71,7 +71,7 @@ def compare(
             show("Training", len(runs), len(jobs))
         table = pd.DataFrame(runs).drop(columns=["curve", "pictures"], errors="ignore")
         summary, figure = (
-            _accuracies(table, data) if classify else _likelihoods(table, runs, data, folder)
+            _accuracies(table, data) if classify else _likelihoods(table, runs, data, folder, model)
         )
         write_csv(folder / "runs.csv", table)
         write_csv(folder / "summary.csv", summary)
@@ -167,12 +167,22 @@ def _timed(model: Any, data: Dataset) -> dict[str, Any]:
     return score(model, data.test, data.test_labels) | account | {"cpu_seconds": seconds}
 
 
-def _as_units(data: Dataset, keep_numbers: bool = True) -> Dataset:
-    """The rows as the models see them."""
-    if not isinstance(data.train, pd.DataFrame):
-        return data
-    encode = Encoding.learn(data.train, keep_numbers).encode
-    return replace(data, train=encode(data.train), test=encode(data.test), image_shape=None)
+def _as_units(data: Dataset) -> Dataset:
+    """Numbers for the baselines, which cannot do without: a hole gets its column's mean."""
+    parts: tuple[Any, ...] = data.train, data.test
+    if isinstance(data.train, pd.DataFrame):
+        parts = tuple(map(Encoding.learn(data.train, classifier=True).encode, parts))
+    if any(Rows(part).has_holes for part in parts):
+        parts = tuple(np.where(np.isnan(part), Rows(parts[0]).means, part) for part in parts)
+    return replace(data, train=parts[0], test=parts[1])
+
+
+def _independent(model: Any, data: Dataset) -> tuple[float, bool]:
+    """The score of independent columns in the model's encoding, and whether it has none."""
+    started = model.rehearse(data.train)
+    train, test = (started._read(part, None, reset=False) for part in (data.train, data.test))
+    found = independent_baseline(train.rows, test.rows).value + float(np.mean(test.log_terms))
+    return found, started.encoding_ is None
 
 
 def _summary(table: pd.DataFrame, by: str, value: str) -> pd.DataFrame:
@@ -189,10 +199,9 @@ def _accuracies(table: pd.DataFrame, data: Dataset) -> tuple[pd.DataFrame, Any]:
 
 
 def _likelihoods(
-    table: pd.DataFrame, runs: list[dict[str, Any]], data: Dataset, folder: Path
+    table: pd.DataFrame, runs: list[dict[str, Any]], data: Dataset, folder: Path, model: Any
 ) -> tuple[pd.DataFrame, Any]:
-    units = _as_units(data, keep_numbers=False)
-    baseline = independent_baseline(Rows(units.train), Rows(units.test)).value
+    baseline, as_images = _independent(model, data)
     summary = _summary(table, "sampler", "log_likelihood")
     how = table.groupby("sampler").agg(method=("method", "first"), converged=("converged", "all"))
     summary = summary.join(how, on="sampler")
@@ -205,6 +214,6 @@ def _likelihoods(
     write_csv(folder / "curves.csv", curves)
     drawn = {run["sampler"]: run["pictures"] for run in runs if run["seed"] == runs[0]["seed"]}
     figure = plots.comparison(
-        curves, baseline, drawn, f"Samplers on {data.name}", units.image_shape
+        curves, baseline, drawn, f"Samplers on {data.name}", data.image_shape if as_images else None
     )
     return pd.concat([summary, last], ignore_index=True), figure

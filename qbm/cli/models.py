@@ -44,7 +44,9 @@ class Choice:
         estimator.set_params(**self.settings | ({} if sampler is None else {"sampler": sampler}))
         if self.graph:
             graph = _graph(self.graph)
-            width = Encoding.learn(rows).width if isinstance(rows, pd.DataFrame) else rows.shape[1]
+            width = rows.shape[1]
+            if isinstance(rows, pd.DataFrame):
+                width = Encoding.learn(rows, False, estimator.numbers, estimator.n_bins).width
             estimator.set_params(graph=graph, visible=in_unit_order(graph)[:width])
         return estimator
 

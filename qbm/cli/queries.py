@@ -13,9 +13,8 @@ from sklearn.base import is_classifier
 import qbm
 from qbm.cli.scores import score
 from qbm.data.cells import Reading, is_missing
-from qbm.data.encoding import check_complete
 from qbm.data.files import as_table, check_width, check_writable, write_file
-from qbm.data.sources import Source
+from qbm.data.sources import Source, check_labels
 from qbm.estimators.base import Estimator
 from qbm.support.console import print_json, print_table, say
 from qbm.support.errors import InputError, unknown
@@ -65,12 +64,18 @@ def open_model(path: Path, classifier: bool | None = None) -> Any:
     return model
 
 
+def _is_named(model: Any) -> bool:
+    return hasattr(model, "feature_names_in_")
+
+
 def _read(model: Any, source: Source, label: str | None = None) -> tuple[Any, Any, str]:
     """The rows, any labels that come apart from them, and which rows they are."""
     if source.is_named:
         data = source.split()
         return data.test, data.test_labels, "test rows"
-    columns = {column.name: column for column in model.encoding_.columns} if model.encoding_ else {}
+    columns = (
+        {column.name: column for column in model.encoding_.columns} if _is_named(model) else {}
+    )
 
     def reading(name: str) -> Reading:
         if name == label or not columns:
@@ -101,13 +106,13 @@ def evaluate(path: Path, source: Source, method: str, n_steps: int | None, as_js
     rows, labels, scored_on = _read(model, source, label)
     if isinstance(rows, pd.DataFrame):
         used = (
-            [column.name for column, _ in model.encoding_.used] if model.encoding_ else list(rows)
+            [column.name for column, _ in model.encoding_.used] if _is_named(model) else list(rows)
         )
         if label and label not in rows:
             raise unknown("column", label, rows.columns)
         needed = rows[[name for name in rows if name in used or name == label]]
         whole = needed.notna().all(axis=1).to_numpy() | (not source.drop_missing)
-        check_complete(needed[whole])
+        check_labels(needed[whole], label)
         labels = rows[label] if label else labels
         rows, labels = (
             rows[whole].drop(columns=label or []),
@@ -127,7 +132,7 @@ def sample(
     if not hasattr(model, "sample"):
         raise InputError(f"{path} holds a {type(model).__name__}, which has no model of rows.")
     # Without names, columns are called as this command prints them.
-    places = {f"column{k + 1}": str(k) for k in range(model.n_features_in_) if not model.encoding_}
+    places = {f"column{k + 1}": str(k) for k in range(model.n_features_in_) if not _is_named(model)}
     for name, equals, value in (map(str.strip, text.partition("=")) for text in texts):
         if not (equals and value) or places.get(name, name) in given:
             raise InputError(f"Write --given once for each column, as in --given {name}=VALUE.")

@@ -38,7 +38,11 @@ def check_labelled(labels: Any) -> None:
 def pictures(model: Any) -> dict[str, Any]:
     """Up to sixteen filters and samples, as units."""
     units = model.sample(16)
-    found = {"samples": units if model.encoding_ is None else model.encoding_.encode(units)}
+    found = {
+        "samples": units
+        if model.encoding_ is None
+        else model.encoding_.encode(model._inputs.table(units))
+    }
     if hasattr(model, "components_") or hasattr(model, "weights_"):
         found["filters"] = (
             model.weights_[0].T if hasattr(model, "weights_") else model.components_

@@ -6,6 +6,7 @@ from qbm.core.optimisers import CentredAdam, Momentum
 from qbm.core.sampling import Sampling
 from qbm.core.schedule import Schedule
 from qbm.models.clamping import Clamp, EachChoice
+from qbm.models.holes import with_draws
 from qbm.models.machine import Machine
 
 __all__ = [
@@ -19,4 +20,5 @@ __all__ = [
     "Sampling",
     "Schedule",
     "free_energy_and_grad",
+    "with_draws",
 ]

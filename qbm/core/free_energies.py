@@ -12,15 +12,18 @@ from qbm.evaluation.answers import FULL, METHOD, annealed_log_z, warn_of_disagre
 from qbm.evaluation.free_energy import check_equilibrium, check_rows
 from qbm.evaluation.hints import training_chains
 from qbm.evaluation.path import Path
-from qbm.ising import Array, Ensemble, Estimates, Problem
+from qbm.ising import Array, Ensemble, Estimates, Problem, Samples
 from qbm.ising.ensemble import draw_spins
-from qbm.ising.graph import precision
+from qbm.ising.graph import precision, sampling_precision
+from qbm.ising.summed import Summed
 from qbm.models.clamping import Clamp
 from qbm.models.machine import Machine
+from qbm.models.summing import can_be_summed, free_spins, sides, summed
 from qbm.samplers import Limits, Population, SamplerLike, resolve
 from qbm.samplers.exact import exact_log_z, solve
 from qbm.samplers.mean_field import mean_field, mean_field_log_z
 from qbm.samplers.registry import for_training
+from qbm.samplers.summed_exact import SummedEnumeration
 from qbm.support.errors import InputError
 from qbm.support.randomness import RandomState
 
@@ -44,7 +47,9 @@ def free_energy_and_grad(
     Parameters
     ----------
     values : (rows, len(clamp.held))
-        Spins of -1 and 1, or their means. If the machine is a batch, (machines, rows, held).
+        Spins of -1 and 1, or their means; any number for a Gaussian unit. If the machine is a
+        batch, (machines, rows, held). A layered machine's visible units may be NaN where a cell is
+        missing, and are then summed out exactly.
     sampler
         A `Sampling`; "mean-field"; or any sampler that keeps nothing between calls, which then
         uses `random_state`. Uncoupled spins are always summed exactly.
@@ -56,8 +61,10 @@ def free_energy_and_grad(
         raise InputError("A clamp and its values go together. Give both, or neither.")
     if clamp is not None:
         values = _checked_values(machine, clamp, values)
+    summing = machine.kinds if clamp is None else np.isnan(values).any()
+    kind = SummedFreeEnergies if summing else FreeEnergies
     if isinstance(sampler, Sampling) or sampler in ("exact", MEAN_FIELD):
-        return FreeEnergies(machine, clamp, values, sampler, near)
+        return kind(machine, clamp, values, sampler, near)
     chosen = resolve(sampler, machine.problem.gamma)
     abilities = (chosen if clamp else for_training(chosen)).abilities
     if abilities.is_device or (abilities.persistent and not clamp):
@@ -65,7 +72,7 @@ def free_energy_and_grad(
             f"{str(chosen)!r} carries chains, a temperature or a budget from call to call. Make"
             " one Sampling(sampler) before the loop, and pass that."
         )
-    return FreeEnergies(machine, clamp, values, Sampling(chosen, random_state), near)
+    return kind(machine, clamp, values, Sampling(chosen, random_state), near)
 
 
 def _checked_values(machine: Machine, clamp: Clamp, values: Any) -> Array:
@@ -83,7 +90,14 @@ def _checked_values(machine: Machine, clamp: Clamp, values: Any) -> Array:
             f"values must hold rows of the {clamp.n_values:,} clamped spins, not the shape"
             f" {values.shape}."
         )
-    if not np.abs(values).max(initial=0) <= 1:
+    spins = values
+    if machine.kinds:
+        if (clamp.free < machine.n_visible).any():
+            raise InputError(
+                "Clamp all visible units of a machine with kinds, some perhaps to NaN."
+            )
+        spins = values[..., ~machine.is_gaussian[clamp.held[: clamp.n_values]]]
+    if (np.abs(spins) > 1).any():
         raise InputError("values must be spins or their means, from -1 to 1: use 2.0 * x - 1.")
     return values.astype(precision(values), copy=False)
 
@@ -105,7 +119,13 @@ class FreeEnergies:
         self.shape: tuple[int, ...] = ()
         if clamp:
             self._values = values if values.ndim == 3 else values[None]
+            if len(machine.noise):
+                self._values = self._values / self._scales.astype(values.dtype)
             self.problem = clamp.apply(machine.problem, self._values)
+            if len(machine.noise):
+                own = machine.own_energies(clamp.held[: clamp.n_values], self._values)
+                own = own.repeat(self.problem.batch // own.size)
+                self.problem = replace(self.problem, offset=self.problem.offset + own)
             self.shape = values.shape[:-1] + clamp.per_row
         elif self.problem.batch > 1:
             raise InputError("A batch of machines needs a clamp. The free machine must be one.")
@@ -117,6 +137,11 @@ class FreeEnergies:
         self._by_mean_field = coupled and source == MEAN_FIELD
         if self._by_mean_field and self.problem.gamma > 0:
             raise InputError("Mean field is classical, and this machine has a transverse field.")
+
+    @cached_property
+    def _scales(self) -> Array:
+        assert self._clamp
+        return self._machine.scales[self._clamp.held[: self._clamp.n_values]]
 
     @property
     def is_sampled(self) -> bool:
@@ -161,7 +186,7 @@ class FreeEnergies:
     def _annealed(self, sampling: Sampling) -> Estimates:
         machine, beta = self._machine, self.problem.beta
         hints = training_chains(machine, sampling.state, sampling.rng)
-        path = Path.to(self.problem, machine.base_fields)
+        path = Path.of(machine)
         (log_z,) = annealed_log_z(path, hints, FULL, 0.05, sampling.rng)
         method = f"{METHOD} by qbm's kernels"
         return Estimates(-log_z.value / beta, log_z.stderr / beta, method, log_z.converged)
@@ -188,14 +213,31 @@ class FreeEnergies:
             return Gradient(fields, couplings, limits=self._limits())
         total = weights.sum()
         data_means = fields[0] / total if total > 0 and weights.min() >= 0 else None
-        return Gradient(fields[0], couplings[0], data_means, limits=self._limits())
+        gradient = Gradient(fields[0], couplings[0], data_means, limits=self._limits())
+        if not (self._machine.kinds and len(self._machine.noise)):
+            return gradient
+        by_noise = np.full(model.n_spins, total)
+        by_noise[self._clamp.held[: self._clamp.n_values]] -= (
+            self._values * self._slopes(weights)
+        )[0].sum(axis=0)
+        return replace(gradient, noise=by_noise[self._machine.kinds.gaussian])
+
+    def _slopes(self, weights: Array) -> Array:
+        """By the clamped spins, of which a Gaussian one also has the energy s^2 / 2."""
+        assert self._clamp
+        slopes = self._clamp.slopes(self._machine.problem, self._values, self.means, weights)
+        if len(self._machine.noise):
+            real = self._machine.is_gaussian[self._clamp.held[: self._clamp.n_values]]
+            slopes = slopes + real * self._values * weights.reshape(*slopes.shape[:2], -1).sum(
+                axis=2, keepdims=True
+            )
+        return slopes
 
     def grad_of_values(self, weights: Any = None) -> Array:
         """The same sum's gradient by the clamped `values`, in their shape."""
         if self._clamp is None:
             raise InputError("Nothing is clamped, so there are no values to differentiate by.")
-        model, weights = self._machine.problem, self._weights(weights)
-        slopes = self._clamp.slopes(model, self._values, self.means, weights)
+        slopes = self._slopes(self._weights(weights)) / self._scales
         return slopes.reshape(*self.shape[: len(self.shape) - len(self._clamp.per_row)], -1)
 
     @property
@@ -232,7 +274,8 @@ class FreeEnergies:
         """(1, rows, n_spins): the clamped values, with free spins drawn from their means."""
         if self._clamp is None or self._clamp.per_row or len(self.shape) > 1:
             raise InputError("near must be the result for one machine, clamped to rows of data.")
-        return self._clamp.fill(self._values[0], draw_spins(self.means, rng))[None]
+        spins = self._clamp.fill(self._values[0], draw_spins(self.means, rng))
+        return free_spins(self._machine, spins)[None]
 
     # Devices.
 
@@ -252,3 +295,86 @@ class FreeEnergies:
         coupling = np.full(self._machine.graph.n_edges, np.inf)
         coupling[self._clamp.free_edges] = limits.coupling
         return Limits(limits.field, coupling)
+
+
+class SummedFreeEnergies(FreeEnergies):
+    """With the visible units summed out: all of a free machine with kinds, or the missing cells."""
+
+    problem: Summed
+
+    def __init__(
+        self, machine: Machine, clamp: Clamp | None, values: Any, source: Any,
+        near: FreeEnergies | None,
+    ) -> None:  # fmt: skip
+        if clamp and not (
+            can_be_summed(machine)
+            and source == "exact"
+            and values.ndim == 2
+            and np.array_equal(clamp.held, np.arange(clamp.n_values))
+            and clamp.n_values == machine.n_visible
+        ):
+            raise InputError(
+                "Missing cells are summed out only by 'exact', among all the visible units of a"
+                " classical, layered machine. Otherwise fill them with qbm.core.with_draws."
+            )
+        if source == MEAN_FIELD or machine.problem.beta != 1:
+            raise InputError("Visible units are summed out only at beta 1, and not by mean field.")
+        self._machine, self._clamp, self._near, self._values = machine, clamp, near, values
+        self.problem, self.shape = summed(machine, values), (len(values),) if clamp else ()
+        self._by_mean_field, self._sampling, self._means = False, None, None
+        if isinstance(source, Sampling):
+            source.take(self.problem, False)
+            self._sampling = None if source.is_exact else source
+
+    @cached_property
+    def estimate(self) -> Estimates:
+        if not (found := self.unchecked).converged:
+            warn_of_disagreement(f"F by {found.method}", f"about {found.stderr:.2g}")
+        return found
+
+    @cached_property
+    def unchecked(self) -> Estimates:
+        if self._sampling:
+            return self._shaped(self._annealed(self._sampling))
+        log_z = exact_log_z(self.problem)
+        return self._shaped(Estimates(-log_z, 0 * log_z, "exact"))
+
+    def grad(self, weights: Any = None) -> Gradient:
+        if np.shape(weights) not in ((), self.shape):
+            raise InputError(f"weights must have the shape {self.shape}, not {np.shape(weights)}.")
+        machine, problem, ensemble = self._machine, self.problem, self._ensemble
+        weights = np.broadcast_to(1 / problem.batch if weights is None else weights, problem.batch)
+        if isinstance(ensemble, SummedEnumeration):
+            found = ensemble.expected(weights)
+        else:
+            assert isinstance(ensemble, Samples)
+            spins = ensemble.spins.astype(sampling_precision(machine.graph))
+            found = problem.expected(spins, ensemble.weights)
+            found = found._replace(products=float(weights[0]) * found.products)
+        by_noise: Array | float = 0.0
+        if self._clamp:
+            seen, n = np.zeros(problem.free.shape), machine.n_visible
+            seen[:, :n] = np.nan_to_num(self._values / machine.scales[:n])
+            products = found.products + (weights * found.spins.T) @ seen
+            found = found._replace(
+                units=np.where(problem.free, found.units, seen), products=products
+            )
+            slopes = 1 - seen * (seen + problem.summed_fields(found.spins))
+            by_noise = (weights @ (slopes * ~problem.free))[problem.kinds.gaussian]
+        means, pairs = sides(machine.graph).moments(found)
+        self._means = means
+        data_means = means.mean(axis=0) if self._clamp else None
+        return Gradient(weights @ means, pairs[0], data_means, noise=by_noise)
+
+    def grad_of_values(self, weights: Any = None) -> Array:
+        raise InputError("There is no gradient by values that are summed out or missing.")
+
+    @property
+    def means(self) -> Array:
+        """Of every spin of the machine, clamped or not."""
+        if self._means is None:
+            self.grad()
+        return np.reshape(np.asarray(self._means), (*self.shape, -1))
+
+    def _drawn(self, rng: np.random.Generator) -> Array:
+        return draw_spins(free_spins(self._machine, self.means), rng)[None]

@@ -18,6 +18,8 @@ class Gradient:
         The mean spins under the first clamped term of a sum, about which optimisers centre.
     limits
         What every device that took part can hold. Optimisers keep the machine within them.
+    noise : (n_gaussian,)
+        By the logarithm of each Gaussian unit's noise.
     """
 
     fields: Array
@@ -25,6 +27,7 @@ class Gradient:
     data_means: Array | None = None
     gamma: float = 0.0
     limits: Limits | None = None
+    noise: Array | float = 0.0
 
     __array_ufunc__ = None  # so that a NumPy number times a gradient is a gradient
 
@@ -40,6 +43,7 @@ class Gradient:
             other.data_means if self.data_means is None else self.data_means,
             float(operation(self.gamma, other.gamma)),
             limits,
+            operation(self.noise, other.noise),
         )
 
     def __add__(self, other: "Gradient") -> "Gradient":
@@ -55,6 +59,7 @@ class Gradient:
             fields=factor * self.fields,
             couplings=factor * self.couplings,
             gamma=factor * self.gamma,
+            noise=factor * self.noise,
         )
 
     __rmul__ = __mul__

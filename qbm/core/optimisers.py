@@ -26,6 +26,9 @@ _ENDLESS = Schedule(1, ends=False)
 
 
 class Optimiser(Protocol):
+    @property
+    def weight_decay(self) -> float: ...
+
     def start(self, graph: Graph, means: Array, n_rows: int, rng: np.random.Generator) -> Machine:
         """An untrained machine for `n_rows` rows of data with these column `means`."""
         ...
@@ -39,9 +42,12 @@ class Optimiser(Protocol):
         ...
 
 
-def default_learning_rate(n_weights: int) -> float:
-    """Adam moves every weight by about the rate, so larger models need a smaller one."""
-    return 0.04 * min(1.0, 1024 / max(n_weights, 1)) ** 0.4
+def default_learning_rate(n_weights: int, gaussian: bool) -> float:
+    """Adam moves every weight by about the rate, so larger models need a smaller one.
+
+    Gaussian units need larger weights, which grow as their noise falls.
+    """
+    return (0.1 if gaussian else 0.04) * min(1.0, 1024 / max(n_weights, 1)) ** 0.4
 
 
 def default_weight_decay(n_rows: int) -> float:
@@ -59,6 +65,10 @@ def _about(centre: Array, gradient: Gradient, graph: Graph) -> Array:
     """c_i g_j + g_i c_j: what the couplings' gradient loses when spins are measured from c."""
     ends = np.array([[centre, gradient.fields]], gradient.couplings.dtype)
     return graph.pair_sums(ends, ends[:, ::-1].copy())[0]
+
+
+def _with_noise(machine: Machine, log_change: Array) -> Machine:
+    return replace(machine, noise=np.maximum(machine.noise * np.exp(log_change), machine.floors))
 
 
 def _recentred(machine: Machine, gradient: Gradient) -> Machine:
@@ -158,6 +168,11 @@ class CentredAdam:
         machine = machine.moved(machine.centre, change[:-1], couplings, gradient.limits)
         if gradient.gamma:  # its sign is a gauge
             machine = machine.with_gamma(abs(problem.gamma + change[-1]))
+        if np.ndim(gradient.noise) and len(machine.noise):
+            change, own = adam(
+                "noise", 0 * machine.noise, np.array(gradient.noise), rate / 4, step, state
+            )
+            machine, more_state = _with_noise(machine, change), more_state | own
         return machine, state | new_state | more_state
 
 
@@ -199,6 +214,7 @@ class Momentum:
         moved = machine.moved(
             off, state["bias_speed"], couplings + state["coupling_speed"], gradient.limits
         )
+        moved = _with_noise(moved, -self.learning_rate * np.asarray(gradient.noise) / 4)
         return _recentred(moved, gradient), state
 
 

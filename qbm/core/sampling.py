@@ -7,15 +7,22 @@ import numpy as np
 from qbm.core.counting import counted_free_energy
 from qbm.evaluation.free_energy import check_equilibrium, integrate
 from qbm.ising import Array, Ensemble, Estimates, Problem
+from qbm.ising.summed import Summed
 from qbm.samplers import Limits, Sampler, SamplerLike, resolve
 from qbm.samplers.base import check_reads
 from qbm.samplers.exact import solve
-from qbm.samplers.registry import for_training
+from qbm.samplers.registry import for_kinds, for_training
 from qbm.support.errors import InputError, check_choice, check_count
 from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State
 
 METHODS = ("integration", "counting")
+
+
+def training_sampler(sampler: Sampler, problem: Problem) -> Sampler:
+    """What gives the statistics of a free machine that has this problem."""
+    chosen = for_training(sampler)
+    return for_kinds(chosen, problem.kinds) if isinstance(problem, Summed) else chosen
 
 
 class Sampling:
@@ -64,7 +71,7 @@ class Sampling:
             sampler = self._given or resolve(None, problem.gamma)
             if clamped:
                 check_equilibrium(sampler)
-            self.sampler: Sampler = sampler if clamped else for_training(sampler)
+            self.sampler: Sampler = sampler if clamped else training_sampler(sampler, problem)
             self.abilities, self._clamped = self.sampler.abilities, clamped
             if not self._prepared:
                 self.state = self.sampler.prepare(problem, self.rng)

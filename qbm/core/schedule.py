@@ -11,12 +11,14 @@ class Schedule:
 
     In a round the rate falls in a line to zero. With `settles`, its last 30% fall as the square,
     which lets the shares of the modes come to rest. Without `ends`, it falls as 1 / sqrt(step).
+    With `repeats`, the first round comes again and again.
     """
 
     length: int
     n_rounds: int = 1
     settles: bool = False
     ends: bool = True
+    repeats: bool = False
 
     def round_of(self, step: int) -> range:
         factor = 2 ** ((step // self.length + 1).bit_length() - 1)
@@ -26,6 +28,6 @@ class Schedule:
         """As a share of the learning rate."""
         if not self.ends:
             return (1 + step / 100) ** -0.5
-        steps = self.round_of(step)
+        steps = self.round_of(step := step % self.length if self.repeats else step)
         share = 1 - (step - steps.start) / len(steps)
         return share * min(1, share / _TAIL) if self.settles else share

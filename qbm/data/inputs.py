@@ -8,54 +8,95 @@ import pandas as pd
 from sklearn.utils.validation import check_array
 
 from qbm.data.encoding import Encoding
+from qbm.data.rows import Rows
 from qbm.ising import Array
 from qbm.support.errors import InputError
+
+_MOSTLY_AT_ENDS = 1 / 3
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """`n_features` columns, with an `encoding` if they came as a table. `owner` is for messages."""
+    """`n_features` columns, with an `encoding` unless they are units already.
+
+    `named` says that they came as a table, and `owner` is for messages.
+    """
 
     owner: str
     n_features: int
     encoding: Encoding | None = None
+    named: bool = False
 
     @classmethod
-    def learn(cls, owner: str, X: Any, keep_numbers: bool) -> "Inputs":
+    def learn(cls, owner: str, X: Any, role: str, numbers: str, n_bins: int) -> "Inputs":
+        """`role` is "generative", "classifier", or "network" for a classifier without a model."""
+        classifier = role != "generative"
         if isinstance(X, pd.DataFrame):
-            return cls(owner, X.shape[1], Encoding.learn(X, keep_numbers))
-        return cls(owner, _array(X, "numeric", owner).shape[1])
+            return cls(owner, X.shape[1], Encoding.learn(X, classifier, numbers, n_bins), True)
+        (rows := Rows(_array(X, "numeric", owner))).check(probabilities=False)
+        if numbers in ("auto", "codes") and _stand_for_units(rows, role, numbers):
+            return cls(owner, rows.width)
+        table = _table(rows.matrix, range(rows.width))
+        return cls(owner, rows.width, Encoding.learn(table, classifier, numbers, n_bins, False))
 
-    def matrix(self, X: Any, allow_missing: bool = False) -> Any:
-        """Dense or CSR. A DataFrame's columns are matched by name."""
-        if self.encoding is None or not isinstance(X, pd.DataFrame):
-            X = _array(X, None if self.encoding else "numeric", self.owner)
+    def rows(self, X: Any) -> tuple[Rows, Array | float]:
+        """And what each row's ln P adds to that of its units."""
+        if not (self.named and isinstance(X, pd.DataFrame)):
+            X = _array(X, None if self.named else "numeric", self.owner)
             if X.shape[1] != self.n_features:
                 raise InputError(
                     f"X has {X.shape[1]} features, but {self.owner} is expecting"
                     f" {self.n_features} features as input."
                 )
-        return X if self.encoding is None else self.encoding.encode(self.table(X), allow_missing)
+        if self.encoding is None:
+            return Rows(X), 0.0
+        if not self.named:
+            Rows(X).check(probabilities=False)
+        units, log_terms = self.encoding.encode_with_terms(self.table(X))
+        return Rows(units, kinds=self.encoding.kinds), log_terms
 
     def table(self, X: Any) -> pd.DataFrame:
-        if isinstance(X, pd.DataFrame):
-            return X
-        return pd.DataFrame(X.toarray() if hasattr(X, "toarray") else X, columns=self.names)
+        """A DataFrame's columns are matched by name, if the training rows had names."""
+        return X if self.named and isinstance(X, pd.DataFrame) else _table(X, self.names)
+
+    def as_given(self, table: pd.DataFrame) -> Any:
+        """In the form of the training rows."""
+        return table if self.named else table.infer_objects().to_numpy()
 
     @property
-    def names(self) -> Array:
+    def names(self) -> list[Any]:
         if self.encoding is None:
-            raise AttributeError("The model was fitted on an array, whose columns have no names.")
-        return np.array([column.name for column in self.encoding.columns], object)
+            return list(range(self.n_features))
+        return [column.name for column in self.encoding.columns]
+
+    @property
+    def floors(self) -> Array:
+        return self.encoding.floors if self.encoding else np.empty(0)
 
     def to_settings(self) -> dict[str, Any]:
         encoding = self.encoding and self.encoding.to_settings()
-        return {"n_features": self.n_features, "encoding": encoding}
+        return {"n_features": self.n_features, "encoding": encoding, "named": self.named}
 
     @classmethod
     def from_settings(cls, owner: str, settings: dict[str, Any]) -> "Inputs":
         encoding = settings["encoding"] and Encoding.from_settings(settings["encoding"])
-        return cls(owner, settings["n_features"], encoding)
+        return cls(owner, settings["n_features"], encoding, settings["named"])
+
+
+def _stand_for_units(rows: Rows, role: str, numbers: str) -> bool:
+    """Whether an array holds bits or grey values. A classifier scales those that are like ink."""
+    if role == "generative":
+        return rows.is_in_unit_range
+    if numbers == "codes" or (role == "network" and rows.is_in_unit_range):
+        return True
+    shares = rows.shares_at(rows.ends)
+    if (shares == 1).all():
+        return True
+    return rows.n_rows >= 30 and bool(shares[shares < 1].mean() > _MOSTLY_AT_ENDS)
+
+
+def _table(X: Any, names: Any) -> pd.DataFrame:
+    return pd.DataFrame(X.toarray() if hasattr(X, "toarray") else np.asarray(X), columns=names)
 
 
 def _array(X: Any, dtype: str | None, owner: str) -> Any:

@@ -9,6 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from qbm.ising import Array
+from qbm.ising.ensemble import resample
+from qbm.ising.kinds import Kinds
 from qbm.support.errors import InputError
 from qbm.support.randomness import stream
 
@@ -16,11 +18,33 @@ _CELLS_AT_ONCE = 2**20
 
 
 class Rows:
-    """A dense or CSR matrix of any type. `scale` (2, width) maps its two rows to 0 and 1."""
+    """A dense or CSR matrix of any type, with NaN for a missing cell.
 
-    def __init__(self, matrix: Any, scale: Array | None = None) -> None:
-        self.matrix, self.scale = matrix, scale
+    `scale` (2, width) maps its two rows to 0 and 1. `weights` (n_rows,) say how often each row
+    counts, and `kinds` what the units are, if not all binary.
+    """
+
+    def __init__(
+        self, matrix: Any, scale: Array | None = None, weights: Array | None = None,
+        kinds: Kinds | None = None,
+    ) -> None:  # fmt: skip
+        self.matrix, self.scale, self.weights, self.kinds = matrix, scale, weights, kinds
         self.n_rows, self.width = matrix.shape
+
+    def weighted(self, weights: Array | None) -> "Rows":
+        return Rows(self.matrix, self.scale, weights, self.kinds)
+
+    def only(self, indices: Array) -> "Rows":
+        weights = None if self.weights is None else self.weights[indices]
+        return Rows(self.matrix[indices], self.scale, weights, self.kinds)
+
+    @cached_property
+    def n_counted(self) -> int:
+        """The rows' worth as evidence: whole weights count repeats, and others are shares."""
+        if (weights := self.weights) is None:
+            return self.n_rows
+        total = weights.sum()
+        return round(total**2 / (weights @ weights) if (weights % 1).any() else total)
 
     def _stored(self, indices: Array | slice) -> Array:
         part = self.matrix[indices]
@@ -38,68 +62,127 @@ class Rows:
         read = self._stored if as_stored and self.scale is None else self.take
         return (read(slice(first, first + step)) for first in range(0, self.n_rows, step))
 
-    def check(self, probabilities: bool = True, allow_missing: bool = False) -> None:
+    def check(self, probabilities: bool = True) -> None:
         first = 0
         for chunk in self.chunks(as_stored=True):
-            good = (chunk >= 0) & (chunk <= 1) if probabilities else np.isfinite(chunk)
-            if allow_missing:
-                good |= np.isnan(chunk)
-            if not good.all():
-                row, column = np.argwhere(~good)[0]
+            if (bad := (chunk < 0) | (chunk > 1) if probabilities else np.isinf(chunk)).any():
+                row, column = np.argwhere(bad)[0]
                 raise _bad_value(chunk[row, column], first + row, column)
             first += len(chunk)
 
     @cached_property
+    def has_holes(self) -> bool:
+        floats = self.matrix.dtype.kind == "f"
+        return floats and any(np.isnan(chunk).any() for chunk in self.chunks(as_stored=True))
+
+    @cached_property
     def means(self) -> Array:
-        # Counts are exact; other sums round by their order, so they use one layout.
-        chunks = self.chunks(as_stored=self.is_binary)
-        return np.sum([chunk.sum(axis=0, dtype=float) for chunk in chunks], axis=0) / self.n_rows
+        """Over the cells that are not missing; 1/2 for a column that has none."""
+        if self.weights is None and not self.has_holes:
+            # Counts are exact; other sums round by their order, so they use one layout.
+            chunks = self.chunks(as_stored=self.is_binary)
+            return np.sum([part.sum(axis=0, dtype=float) for part in chunks], axis=0) / self.n_rows
+        weights = np.ones(self.n_rows) if self.weights is None else self.weights
+        sums, counts = np.zeros((2, self.width))
+        for chunk in self.chunks():
+            own, weights = np.split(weights, [len(chunk)])
+            sums, counts = sums + own @ np.nan_to_num(chunk), counts + own @ ~np.isnan(chunk)
+        return np.divide(sums, counts, out=np.full(self.width, 0.5), where=counts > 0)
 
     @cached_property
     def is_binary(self) -> bool:
-        return all(((chunk == 0) | (chunk == 1)).all() for chunk in self.chunks(as_stored=True))
+        """Whether all cells that are not missing are 0 or 1."""
+        return all(
+            ((chunk == 0) | (chunk == 1) | (chunk != chunk)).all()
+            for chunk in self.chunks(as_stored=True)
+        )
+
+    @cached_property
+    def ends(self) -> Array:
+        """(2, width): the least and the greatest value of each column."""
+        low = np.fmin.reduce([np.fmin.reduce(chunk) for chunk in self.chunks(as_stored=True)])
+        high = np.fmax.reduce([np.fmax.reduce(chunk) for chunk in self.chunks(as_stored=True)])
+        return np.nan_to_num(np.array([low, high], float))
+
+    @property
+    def is_in_unit_range(self) -> bool:
+        return bool(self.ends.min() >= 0 and self.ends.max() <= 1)
+
+    def shares_at(self, ends: Array) -> Array:
+        """(width,): of each column's cells that are missing or at one of its `ends` (2, width)."""
+        at_ends = ((part == ends[0]) | (part == ends[1]) | np.isnan(part) for part in self.chunks())
+        return np.sum([part.sum(axis=0) for part in at_ends], axis=0) / self.n_rows
 
     def range(self) -> Array:
         """A `scale` that puts each column in [0, 1]: none is needed if all of them already are."""
-        low = np.min([chunk.min(axis=0) for chunk in self.chunks()], axis=0)
-        high = np.max([chunk.max(axis=0) for chunk in self.chunks()], axis=0)
-        if low.min() >= 0 and high.max() <= 1:
+        low, high = self.ends
+        if self.is_in_unit_range:
             return np.array([np.zeros(self.width), np.ones(self.width)])
         return np.array([low, np.where(high > low, high, low + np.maximum(1, abs(low)))])
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(str(self.matrix.shape).encode())
         for chunk in self.chunks(as_stored=True):
-            values = np.packbits(chunk != 0) if self.is_binary else chunk.astype("<f4", order="C")
-            digest.update(values.tobytes())
+            bits = self.is_binary and not self.has_holes
+            digest.update(
+                (np.packbits(chunk != 0) if bits else chunk.astype("<f4", order="C")).tobytes()
+            )
+        if self.weights is not None:
+            digest.update(self.weights.astype("<f4").tobytes())
         return digest.hexdigest()
 
 
 def _bad_value(value: float, row: int, column: int) -> InputError:
     place = f"at row {row}, column {column} (counting from 0)"
-    if np.isnan(value):
-        return InputError(f"The data has a NaN {place}. Drop that row, or fill it with complete().")
     if np.isinf(value):
         return InputError(f"The data has inf {place}.")
     return InputError(
-        f"The data must lie in [0, 1], but has {value:g} {place}. Threshold or rescale it, or"
-        " pass a DataFrame to have its columns encoded."
+        f"This model's data must lie in [0, 1], but has {value:g} {place}. Rescale it as the"
+        " training rows were, or fit a new model with the default `numbers`."
     )
 
 
-class Batches:
-    """The rows of each update: shuffled once per pass, as a function of the seed and the step."""
+def checked_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    try:
+        weights = np.array(sample_weight, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight must hold numbers: {error}.") from error
+    if weights.shape not in ((), (n_rows,)):
+        raise InputError(
+            f"There are {n_rows:,} rows, but sample_weight has the shape {weights.shape}."
+        )
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise InputError("Each sample_weight must be finite and at least 0, and not all zero.")
+    return np.full(n_rows, weights)
 
-    def __init__(self, n_rows: int, batch_size: int, seed: int, purpose: str) -> None:
-        self.per_pass = -(-n_rows // batch_size)
-        self.n_rows, self._seed, self._purpose = n_rows, seed, purpose
-        self._pass, self._order = -1, np.arange(n_rows)
+
+class Batches:
+    """The rows of each update: shuffled once per pass, as a function of the seed and the step.
+
+    With weights, a pass draws each row in proportion to its weight, rounded up or down.
+    """
+
+    def __init__(self, rows: Rows, batch_size: int, seed: int, purpose: str) -> None:
+        self.rows, self._seed, self._purpose = rows, seed, purpose
+        self._length, self._pass, self._order = rows.n_rows, -1, np.arange(rows.n_rows)
+        if rows.weights is not None:
+            counted = rows.weights[rows.weights > 0]
+            self._length = max(len(counted), batch_size if np.ptp(counted) else 0)
+        self.per_pass = -(-self._length // batch_size)
+        self.size = -(-self._length // self.per_pass)
+
+    def shuffled(self, rng: np.random.Generator) -> Array:
+        if (weights := self.rows.weights) is None:
+            return rng.permutation(self._length)
+        return rng.permutation(resample(weights / weights.sum(), self._length, rng))
 
     def indices(self, step: int) -> Array:
         """Batches differ in size by at most one row, so that no row gets more weight."""
         this_pass, k = divmod(step, self.per_pass)
-        if this_pass != self._pass and self.per_pass > 1:
-            self._order = stream(self._seed, self._purpose, this_pass).permutation(self.n_rows)
+        if this_pass != self._pass and (self.per_pass > 1 or self.rows.weights is not None):
+            self._order = self.shuffled(stream(self._seed, self._purpose, this_pass))
             self._pass = this_pass
-        n = self.n_rows
+        n = self._length
         return self._order[k * n // self.per_pass : (k + 1) * n // self.per_pass]

@@ -10,8 +10,8 @@ import pandas as pd
 
 from qbm.data.cells import Reading
 from qbm.data.datasets import DATASETS, Dataset, load
-from qbm.data.encoding import check_complete
 from qbm.data.files import as_table, check_width, read_file
+from qbm.data.rows import Rows
 from qbm.ising import Array
 from qbm.support.errors import InputError, check_number, unknown
 from qbm.support.randomness import stream
@@ -131,10 +131,8 @@ class Source:
         """The rows without the label and the ignored columns, and the labels."""
         if not isinstance(rows, pd.DataFrame):
             rows = rows.reshape(len(rows), -1)
-            if (
-                rows.min() >= 0
-                and rows.max() <= 1
-                and not (self.label or self.ignore or self.categorical)
+            if Rows(rows).is_in_unit_range and not (
+                self.label or self.ignore or self.categorical or self.drop_missing
             ):
                 return rows, labels
         table = as_table(rows)
@@ -156,12 +154,20 @@ class Source:
                 stacklevel=2,
             )
             table, labels = table[whole], None if labels is None else labels[whole]
-        check_complete(table)
+        check_labels(table, self.label)
         table = table.astype(
             {name: "category" for name in self.categorical if name in table and name != self.label}
         )
         return (
             (table.drop(columns=self.label), table[self.label]) if self.label else (table, labels)
+        )
+
+
+def check_labels(table: pd.DataFrame, label: str | None) -> None:
+    if label and (missing := table[label].isna().to_numpy()).any():
+        raise InputError(
+            f"Row {table.index[missing.argmax()]}, column {label!r} is missing, one of"
+            f" {missing.sum():,} missing labels. Drop such rows (--drop-missing), or fill them in."
         )
 
 

@@ -6,10 +6,11 @@ import networkx as nx
 
 from qbm.core import Machine, Sampling
 from qbm.estimators.general import BoltzmannMachine
-from qbm.estimators.generative import GenerativeEstimator
+from qbm.estimators.generative import WARM, GenerativeEstimator
 from qbm.estimators.layered import DBM, RBM
 from qbm.estimators.quantum import QBM
 from qbm.ising import LayeredGraph, Problem
+from qbm.support.errors import InputError
 
 
 def from_machine(
@@ -20,6 +21,9 @@ def from_machine(
     `sampling` is the one that trained it, whose population then helps answers to find every mode.
     `params` are further settings of the estimator.
     """
+    if machine.kinds:
+        raise InputError("Only a machine of binary units can do without its table's encoding.")
+    params = WARM | params
     graph, problem, n_visible = machine.graph, machine.problem, machine.n_visible
     beta, gamma = problem.beta, problem.beta * problem.gamma
     layered = isinstance(graph, LayeredGraph) and graph.sizes[0] == n_visible

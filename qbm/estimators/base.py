@@ -7,13 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from qbm.data.encoding import Encoding
+from qbm.data.encoding import NUMBERS, Encoding
 from qbm.data.inputs import Inputs
-from qbm.data.rows import Rows
-from qbm.estimators.recipes import RECIPES
+from qbm.data.learning_columns import N_BINS
+from qbm.data.rows import Rows, checked_weights
+from qbm.estimators import recipes
+from qbm.estimators.recipes import RECIPES, Course
 from qbm.estimators.reports import Reports
 from qbm.ising import Array, Estimate
 from qbm.samplers import Population, Sampler, SamplerLike
@@ -21,24 +24,45 @@ from qbm.samplers.parameters import HoldsSampler
 from qbm.samplers.registry import charged_to, for_training, without_population
 from qbm.samplers.stored import Absent
 from qbm.support.compute import serial_blas
-from qbm.support.errors import InputError, check_choice, check_count, check_number, check_positive
+from qbm.support.errors import (
+    InputError,
+    check_choice,
+    check_count,
+    check_flag,
+    check_number,
+    check_positive,
+)
 from qbm.support.files import PathLike
-from qbm.support.randomness import RandomState, as_seed
+from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State
 from qbm.training.loop import Record
 from qbm.training.planning import plan_stages, updates_within
 from qbm.training.run import MODEL_FILE, Run
 from qbm.training.stages import Stage
+from qbm.training.trial import FEWEST_ROWS, held_out_rows, try_decays
 
 DEFAULT_UPDATES = 2000
 Callback = Callable[[Any, Record], bool | None]
 
 
 class Data(NamedTuple):
-    """Rows of units and, for a classifier, each row's class as an index."""
+    """Rows of units; what each row's ln P adds to theirs; and a classifier's classes as indices."""
 
     rows: Rows
+    log_terms: Array | float = 0.0
     classes: Array | None = None
+
+    def only(self, indices: Array) -> "Data":
+        log_terms = np.broadcast_to(self.log_terms, self.rows.n_rows)[indices]
+        return Data(
+            self.rows.only(indices),
+            log_terms,
+            None if self.classes is None else self.classes[indices],
+        )
+
+    def weighted(self, sample_weight: Any) -> "Data":
+        weights = checked_weights(sample_weight, self.rows.n_rows)
+        return self if weights is None else self._replace(rows=self.rows.weighted(weights))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -56,7 +80,8 @@ class Estimator(HoldsSampler, Reports):
     learning_rate
         At most 1, in 0/1 units. By default 0.04, and less for models of over 1,024 weights.
     weight_decay
-        An L2 penalty on 0/1 weights. By default 2e-4, or 0.3 / rows if that is less.
+        An L2 penalty on 0/1 weights. A classifier, or a model with categorical or Gaussian units,
+        chooses it on held-out rows. For binary units it is 2e-4, or 0.3 / rows if that is less.
     recipe
         `"centred"` is Adam on the centred gradient at a rate that falls to zero. `"whitened"` also
         damps the data's strongest directions, which leaves hidden units for rare clusters.
@@ -67,6 +92,12 @@ class Estimator(HoldsSampler, Reports):
         How often in each stage `history_` gets a row, validation runs and callbacks are called.
     patience
         Stop after this many reports without a better validation score, and keep the best model.
+    numbers : "auto", "gaussian", "bins" or "codes"
+        What numeric columns become: Gaussian units, or categorical ones of `n_bins` bins. "auto"
+        is "gaussian", but takes an array of grey values as probabilities. "codes" makes every unit
+        binary, which any model or device can take, at the price of states that stand for no row.
+    warm_start
+        Whether `fit` goes on from the present weights, if there are any.
     """
 
     sampler: SamplerLike = "neal"
@@ -78,23 +109,41 @@ class Estimator(HoldsSampler, Reports):
     weight_scale: float | None = None
     n_reports: int = 40
     patience: int | None = None
+    numbers: str = "auto"
+    n_bins: int = N_BINS
+    warm_start: bool = False
     random_state: RandomState = None
 
-    _n_calls = 0  # without an annotation, this is no setting
+    # Without annotations, these are no settings.
+    _n_calls = 0
+    _role = "generative"
 
     # What a model adds.
 
-    def _n_stages(self) -> int:
-        return 1
+    def _n_pretrained(self) -> int:
+        return 0
 
-    def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
+    def _pretraining(self, below: tuple[State, ...], data: Data) -> Stage:
+        raise NotImplementedError
+
+    def _last_stage(
+        self, earlier: tuple[State, ...], start: State | None, data: Data, course: Course
+    ) -> Stage:
+        """From the weights in `start`, if given."""
         raise NotImplementedError
 
     def _read(self, X: Any, y: Any, reset: bool) -> Data:
         raise NotImplementedError
 
-    def _validation_score(self, data: Data) -> Estimate:
+    def _held_out_score(self, state: State, data: Data) -> Estimate:
         raise NotImplementedError
+
+    def _may_overfit(self, data: Data) -> bool:
+        """Whether to choose the weight decay by a trial."""
+        return data.rows.kinds is not None
+
+    def _check_warm_start(self, state: State, data: Data) -> None:
+        """Refuse weights that the settings no longer describe."""
 
     def _check_model(self, data: Data) -> None:
         """Refuse settings that cannot be trained on this data, before any long work."""
@@ -105,15 +154,20 @@ class Estimator(HoldsSampler, Reports):
         self,
         X: Any,
         y: Any = None,
+        sample_weight: Any = None,
         *,
         validation: Any = None,
         callbacks: Iterable[Callback] = (),
         folder: PathLike | None = None,
     ) -> Self:
-        """Train from the start.
+        """Train from the start or, with `warm_start`, from the present weights.
 
         Parameters
         ----------
+        X
+            An array, a sparse matrix or a DataFrame, in which NaN is a missing cell.
+        sample_weight
+            How much each row counts. Whole numbers are taken as repeats.
         validation
             Rows (for a classifier, a pair of rows and labels) to score at every report.
         callbacks
@@ -124,7 +178,7 @@ class Estimator(HoldsSampler, Reports):
         """
         before = dict(vars(self))
         try:
-            data = self._start(X, y)
+            data = self._start(X, y, sample_weight)
             held_out = self._read_validation(validation)
             self._run.fingerprint = _fingerprint(data, held_out)
             with self._run.in_new_folder(folder):
@@ -135,8 +189,9 @@ class Estimator(HoldsSampler, Reports):
             raise
 
     def resume(
-        self, X: Any, y: Any = None, *, validation: Any = None, callbacks: Iterable[Callback] = ()
-    ) -> Self:
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, validation: Any = None,
+        callbacks: Iterable[Callback] = (),
+    ) -> Self:  # fmt: skip
         """Finish an interrupted `fit` on the same data, with the result of an unbroken one."""
         self._check_resumable("partial_fit")
         self._check_settings()
@@ -146,7 +201,8 @@ class Estimator(HoldsSampler, Reports):
                 f"This run began with {self.statistics_}, and resumes as it began. To go on with"
                 " another sampler, see partial_fit."
             )
-        data, held_out = self._read(X, y, reset=False), self._read_validation(validation)
+        data = self._read(X, y, reset=False).weighted(sample_weight)
+        held_out = self._read_validation(validation)
         if _fingerprint(data, held_out) != self._run.fingerprint:
             raise InputError(
                 "The training or validation data differ from those that this run began with."
@@ -157,18 +213,49 @@ class Estimator(HoldsSampler, Reports):
         with self._run.in_its_folder():
             return self._train(data, held_out, callbacks)
 
-    def _start(self, X: Any, y: Any) -> Data:
-        self._run = Run()
+    def _start(self, X: Any, y: Any, sample_weight: Any = None) -> Data:
+        warm = (
+            self._run.progress.states[-1]
+            if self.warm_start and self._run.is_in_last_stage
+            else None
+        )
+        self._run, self._warm = Run(), warm
         self._check_settings()
-        data = self._read(X, y, reset=True)
-        self._run = Run(self._n_stages(), begun_with=self._plain_params())
+        self._take_sampler()
+        data = self._read(X, y, reset=warm is None).weighted(sample_weight)
+        if warm is None:
+            self._trial = []
+        else:
+            self._check_warm_start(warm, data)
+        self._run = Run(1 + (0 if warm else self._n_pretrained()), begun_with=self._plain_params())
         self.seed_, self._n_calls = as_seed(self.random_state), 0
         self._first_round = DEFAULT_UPDATES if self.n_updates is None else self.n_updates
-        self._take_sampler()
         self._check_model(data)
         if self.n_updates is None and (budget := self._sampler().abilities.budget):
             self._first_round = updates_within(budget, self._plans(data), self._first_round)
         return data
+
+    def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
+        if k < self._run.n_stages - 1:
+            return self._pretraining(earlier, data)
+        start = self._run.progress.states[-1] if self._run.is_in_last_stage else self._warm
+        return self._last_stage(earlier, start, data, recipes.main_course(self, data.rows))
+
+    def _choose_decay(self, earlier: tuple[State, ...], data: Data) -> None:
+        rows, unchosen = data.rows, self.weight_decay is None and self.recipe == "whitened"
+        weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights.copy()
+        enough = np.count_nonzero(weights) >= FEWEST_ROWS and self._first_round > 0
+        if self._warm or not (unchosen and enough and self._may_overfit(data)):
+            return
+        most = 5000 if is_classifier(self) else 200 if rows.has_holes else 1000
+        indices = held_out_rows(weights > 0, data.classes, most, stream(self.seed_, "held out"))
+        weights[indices] = 0
+        kept, held_out = data.weighted(weights), data.only(indices)
+        self._trial = try_decays(
+            lambda decay: self._last_stage(earlier, None, kept, recipes.trial_course(self, decay)),
+            lambda state: self._held_out_score(state, held_out).value,
+            rows.n_counted,
+        )
 
     def _take_sampler(self) -> None:
         self._sampling = _sampling(self._given_sampler())
@@ -204,6 +291,8 @@ class Estimator(HoldsSampler, Reports):
         self._given_sampler()
         check_count("batch_size", self.batch_size)
         check_count("n_reports", self.n_reports)
+        check_flag("warm_start", self.warm_start)
+        check_choice("numbers", self.numbers, NUMBERS)
         check_choice("recipe", self.recipe, RECIPES)
         if self.weight_decay is not None:
             check_number("weight_decay", self.weight_decay)
@@ -231,18 +320,24 @@ class Estimator(HoldsSampler, Reports):
 
         def report(record: Record) -> bool:
             record |= asdict(run.account) if on_device else {}
+            record["cpu_seconds"] += sum(tried["cpu_seconds"] for tried in self._trial)
             if held_out is not None and run.is_in_last_stage:
-                score = self._validation_score(held_out)
+                score = self._held_out_score(run.progress.states[-1], held_out)
                 record |= {"validation": score.value, "validation_stderr": score.stderr}
                 record |= {"validation_method": score.method, "validation_bound": score.bound}
                 record["validation_converged"] = score.converged
             stops = [callback(self, dict(record)) for callback in callbacks]
             return run.is_in_last_stage and any(stops)
 
-        stage = partial(self._stage, data=data)
+        def stage(k: int, earlier: tuple[State, ...]) -> Stage:
+            if k == run.n_stages - 1 and not run.is_in_last_stage:
+                self._choose_decay(earlier, data)
+            return self._stage(k, earlier, data)
+
         run.train(stage, report, self.save, self.n_reports, self.patience)
         with serial_blas():
             miss = self._note_miss(stage(run.n_stages - 1, run.progress.states[:-1]))
+        self._warm = None
         if miss and run.folder:  # the model was safe on disk before the check began
             self.save(run.folder / MODEL_FILE)
         if miss:
@@ -251,16 +346,18 @@ class Estimator(HoldsSampler, Reports):
 
     # Input.
 
-    def _matrix(self, X: Any, reset: bool, allow_missing: bool = False) -> Any:
+    def _units(self, X: Any, reset: bool) -> Data:
         if reset:
-            self._inputs = Inputs.learn(type(self).__name__, X, is_classifier(self))
+            self._inputs = Inputs.learn(
+                type(self).__name__, X, self._role, self.numbers, self.n_bins
+            )
         elif not hasattr(self, "_inputs"):
             self._states()
-        return self._inputs.matrix(X, allow_missing)
+        return Data(*self._inputs.rows(X))
 
     @property
     def encoding_(self) -> Encoding | None:
-        """How a table's columns became units; `None` after a fit on an array."""
+        """How a table's columns became units; `None` for an array that was units already."""
         return self._inputs.encoding
 
     @property
@@ -269,17 +366,19 @@ class Estimator(HoldsSampler, Reports):
 
     @property
     def feature_names_in_(self) -> Array:
-        return self._inputs.names
+        if not self._inputs.named:
+            raise AttributeError("The model was fitted on an array, whose columns have no names.")
+        return np.array(self._inputs.names, object)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
     # The file.
 
     def _settings(self) -> dict[str, Any]:
-        own = {"n_updates": self._first_round, "sampling": self._sampling}
+        own = {"n_updates": self._first_round, "sampling": self._sampling, "trial": self._trial}
         return super()._settings() | self._inputs.to_settings() | own
 
     @classmethod
@@ -287,6 +386,7 @@ class Estimator(HoldsSampler, Reports):
         model = super()._restored(settings, arrays, folder)
         model._inputs = Inputs.from_settings(cls.__name__, settings)
         model._first_round, model._sampling = settings["n_updates"], tuple(settings["sampling"])
+        model._trial, model._warm = settings["trial"], None
         return model
 
 

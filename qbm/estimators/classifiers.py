@@ -1,7 +1,7 @@
 """Classifiers built from RBMs."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -19,12 +19,15 @@ from qbm.data.rows import Rows
 from qbm.estimators import recipes
 from qbm.estimators.base import Data, Estimator
 from qbm.estimators.drawing import MachineEstimator
-from qbm.estimators.layered import greedy_stage, hidden_sizes
-from qbm.ising import Array, Estimate, LayeredGraph
+from qbm.estimators.layered import filled_rows, greedy_stage, hidden_sizes
+from qbm.estimators.recipes import Course
+from qbm.ising import Array, Estimate, Graph, LayeredGraph
 from qbm.ising.graph import check_size
+from qbm.ising.kinds import BINARY, Kinds
 from qbm.models.machine import Machine
 from qbm.models.network import forward, layers_of, sigmoid
-from qbm.samplers import SamplerLike
+from qbm.samplers import Population, Sampler, SamplerLike
+from qbm.samplers.registry import for_kinds, for_training
 from qbm.support.compute import serial_blas
 from qbm.support.errors import (
     InputError,
@@ -35,30 +38,63 @@ from qbm.support.errors import (
     unknown,
 )
 from qbm.support.randomness import RandomState, stream
-from qbm.support.state import State
+from qbm.support.state import State, nest, unnest
 from qbm.training.backpropagation import BackpropagationStage
-from qbm.training.objectives import Discriminative, Generative, Objective, each_class
+from qbm.training.objectives import Discriminative, Generative, Objective, each_class, guessed
 from qbm.training.stages import Stage
 
 MAX_CLASSES = 1000
+# In widths of a column's training range, beyond its ends.
+_FAR_FOR_GREY, _FAR_FOR_GAUSSIAN = 0.5, 3.0
+_CELLS_AT_ONCE = 2**21
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Classifier(ClassifierMixin, Estimator):
-    """Any labels, and any numbers: those outside [0, 1] are scaled by the training range."""
+    """Any labels, and any columns. Grey values, such as pixels, are scaled to [0, 1]."""
 
-    def _log_odds(self, inputs: Array) -> Array:
-        """(rows, n_classes): ln P(class | row), up to a constant per row."""
+    _role = "classifier"
+
+    def _scorer(self, state: State) -> Callable[[Array], Array]:
+        """From inputs (rows, width) to ln P(class | row), up to a constant per row."""
         raise NotImplementedError
 
+    def _may_overfit(self, data: Data) -> bool:
+        return True
+
     def _read_rows(self, X: Any, reset: bool) -> Rows:
-        raw = Rows(self._matrix(X, reset))
+        raw = self._units(X, reset).rows
         raw.check(probabilities=False)
         if reset:
             self.scale_, self._fitted_recipe = raw.range(), self.recipe
-            at_ends = ((part == self.scale_[0]) | (part == self.scale_[1]) for part in raw.chunks())
-            self._binary = np.flatnonzero(np.all([part.all(axis=0) for part in at_ends], axis=0))
-        return Rows(raw.matrix, self.scale_)
+            self._binary = np.flatnonzero(raw.shares_at(self.scale_) == 1)
+        else:
+            self._check_range(raw)
+        return raw if raw.kinds else Rows(raw.matrix, self.scale_)
+
+    def _check_range(self, raw: Rows) -> None:
+        """Grey values are clipped to their range. A Gaussian unit can go some way past its own."""
+        low, high = self.scale_
+        reach = (high - low) * (_FAR_FOR_GAUSSIAN if raw.kinds else _FAR_FOR_GREY)
+        if (raw.ends[0] >= low - reach).all() and (raw.ends[1] <= high + reach).all():
+            return
+        far = np.vstack([(part < low - reach) | (part > high + reach) for part in raw.chunks()])
+        if not (rows := far.any(axis=1)).any():
+            return
+        names = (
+            [c.name for c, _ in self.encoding_.used for _ in range(c.width)]
+            if self.encoding_
+            else range(raw.width)
+        )
+        cause = (
+            f"{rows.sum():,} of {raw.n_rows:,} rows lie far outside the range of the training rows,"
+            f" such as row {rows.argmax()} (counting from 0) in column"
+            f" {names[far[rows.argmax()].argmax()]!r}."
+        )
+        if rows.mean() > 0.5:
+            raise InputError(f"{cause} Give them the units and scaling that training had.")
+        effect = "are extrapolated" if raw.kinds else "count as the nearest end of that range"
+        warnings.warn(f"{cause} Their values {effect}.", stacklevel=4)
 
     def _read(self, X: Any, y: Any, reset: bool) -> Data:
         if y is None:
@@ -94,7 +130,7 @@ class Classifier(ClassifierMixin, Estimator):
                     f"The labels hold {len(self.classes_):,} class(es);"
                     f" from 2 to {MAX_CLASSES:,} are needed."
                 )
-        return Data(rows, self._indices(labels))
+        return Data(rows, classes=self._indices(labels))
 
     def _indices(self, labels: Array) -> Array:
         """Each label's class, in whatever spelling; -1 for one that training did not have."""
@@ -114,29 +150,28 @@ class Classifier(ClassifierMixin, Estimator):
         """The share of rows whose class is predicted."""
         self._states()
         data = self._read(X, y, reset=False)
-        right = self._log_probabilities(data.rows).argmax(axis=1) == data.classes
+        right = (
+            self._log_probabilities(self._states()[-1], data.rows).argmax(axis=1) == data.classes
+        )
         return float(np.average(right, weights=sample_weight))
 
-    def _one_hot(self, data: Data) -> Array:
-        return np.equal.outer(np.asarray(data.classes), np.arange(len(self.classes_)))
+    def _one_hot(self, classes: Any) -> Array:
+        return np.equal.outer(np.asarray(classes), np.arange(len(self.classes_)))
 
-    def _log_probabilities(self, rows: Rows) -> Array:
+    def _log_probabilities(self, state: State, rows: Rows) -> Array:
+        step = int(np.clip(_CELLS_AT_ONCE // (64 * len(self.classes_)), 1, 256))
         with serial_blas():
-            odds = [
-                self._log_odds(chunk[first : first + 256])
-                for chunk in rows.chunks()
-                for first in range(0, len(chunk), 256)
-            ]
+            scores = self._scorer(state)
+            odds = [scores(rows.take(slice(k, k + step))) for k in range(0, rows.n_rows, step)]
         return log_softmax(np.concatenate(odds), axis=1)
 
-    def _validation_score(self, data: Data) -> Estimate:
+    def _held_out_score(self, state: State, data: Data) -> Estimate:
         """The mean ln P(class | row), over the rows whose class was seen in training."""
-        mean = self._log_probabilities(data.rows)[self._one_hot(data)].mean()
-        return Estimate(float(mean), 0.0, "exact")
+        found = self._log_probabilities(state, data.rows)[self._one_hot(data.classes)]
+        return Estimate(float(np.average(found, weights=data.rows.weights)), 0.0, "exact")
 
     def predict_log_proba(self, X: Any) -> Array:
-        self._states()
-        return self._log_probabilities(self._read_rows(X, reset=False))
+        return self._log_probabilities(self._states()[-1], self._read_rows(X, reset=False))
 
     def predict_proba(self, X: Any) -> Array:
         """(rows, classes), in the order of `classes_`."""
@@ -168,7 +203,7 @@ class Classifier(ClassifierMixin, Estimator):
 
 @dataclass(eq=False, repr=False)
 class RBMClassifier(Classifier, MachineEstimator):
-    """An RBM over the features and one unit per class. P(class | row) is exact.
+    """An RBM over the features and a categorical unit for the class. P(class | row) is exact.
 
     Parameters
     ----------
@@ -185,25 +220,48 @@ class RBMClassifier(Classifier, MachineEstimator):
         check_count("n_hidden", self.n_hidden)
         check_choice("objective", self.objective, ("hybrid", "generative", "discriminative"))
         check_positive("generative_weight", self.generative_weight)
-        check_size(LayeredGraph((data.rows.width + len(self.classes_), self.n_hidden)))
+        check_size(self._graph(data.rows.width + len(self.classes_)))
+        if (kinds := self._kinds(data.rows)) and self.objective != "discriminative":
+            for_kinds(for_training(self._sampler()), kinds)  # refuses before the trial
 
-    def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
-        rows, one_hot = data.rows, self._one_hot(data)
-        means = np.concatenate([rows.means, one_hot.mean(axis=0)])
-        graph = LayeredGraph((len(means), int(self.n_hidden)))
-        initial = recipes.untrained(self, graph, means, rows.n_rows, "weights")
+    def _graph(self, n_visible: int) -> Graph:
+        return LayeredGraph((n_visible, int(self.n_hidden)))
+
+    def _kinds(self, rows: Rows) -> Kinds | None:
+        """A device that is used as it is cannot hold a one-hot penalty, so its classes are bits."""
+        sampler = for_training(self._sampler())
+        plain_device = sampler.abilities.cost and not isinstance(sampler, Population)
+        if not rows.kinds and (self.numbers == "codes" or plain_device):
+            return None
+        inputs = rows.kinds.codes if rows.kinds else [BINARY] * rows.width
+        return Kinds.of([*inputs, len(self.classes_)])
+
+    def _last_stage(
+        self, earlier: tuple[State, ...], start: State | None, data: Data, course: Course
+    ) -> Stage:
+        rows, classes = data.rows, np.asarray(data.classes)
+        if (classes < 0).any():
+            raise InputError("warm_start goes on with the classes that it has, and cannot add any.")
+        if start:
+            initial = Machine.from_state(start)
+        else:
+            counts = np.bincount(classes, rows.weights, len(self.classes_))
+            means = np.concatenate([rows.means, counts / counts.sum()])
+            graph, kinds = self._graph(len(means)), self._kinds(rows)
+            initial = recipes.untrained(self, graph, means, rows.n_counted, kinds, "weights")
 
         def take(indices: Array) -> Array:
-            return np.hstack([rows.take(indices), one_hot[indices]])
+            return np.hstack([rows.take(indices), self._one_hot(classes[indices])])
 
-        objective = self._objective(initial)
-        return recipes.stage(self, initial, objective, take, rows.n_rows, recipes.schedule(self))
+        return recipes.stage(
+            self, initial, self._objective(initial, course.sampler), take, rows, course
+        )
 
-    def _objective(self, machine: Machine) -> Objective:
+    def _objective(self, machine: Machine, sampler: Sampler) -> Objective:
         labels = each_class(machine, len(self.classes_))
         if self.objective == "discriminative":
             return Discriminative(labels)
-        generative = Generative(machine, self._sampler())
+        generative = Generative(machine, sampler)
         if self.objective == "generative":
             return generative
         return Discriminative(labels, generative, self.generative_weight)
@@ -215,8 +273,8 @@ class RBMClassifier(Classifier, MachineEstimator):
         """Rows of one class, in the columns and units of the training data. See `RBM.sample`.
 
         `given` is the class, or a dictionary that holds it under the label's name ("label" if it
-        had none) beside any other columns. A column of more than two numbers gets its mean given
-        the drawn hidden units, since its unit would only give the ends of its range.
+        had none) beside any other columns. A column of grey values gets its mean given the
+        drawn hidden units, since its unit would only give the ends of its range.
         """
         n_inputs, name = self.machine_.n_visible - len(self.classes_), self.label_name_ or "label"
         if self.objective == "discriminative":
@@ -230,11 +288,14 @@ class RBMClassifier(Classifier, MachineEstimator):
         if (chosen := Levels(self.classes_.tolist()).index(label)) is None:
             raise unknown("class", label, self.classes_)
         row = self._given_row(cells)
-        raw = Rows(self._matrix(row, False, allow_missing=True))
-        inputs = Rows(raw.matrix, self.scale_).take(slice(None))[0]
+        raw = self._units(row, reset=False).rows
+        self._check_range(raw)
+        inputs = (raw if raw.kinds else Rows(raw.matrix, self.scale_)).take(slice(None))[0]
         known = np.append(inputs, np.arange(len(self.classes_)) == chosen)
         rng = stream(self._next_seed(random_state), "sample")
         spins = self._draw(known, n_samples, rng, n_sweeps, beta, sampler)
+        if raw.kinds:
+            return self._as_table((spins[:, :n_inputs] + 1) / 2, row, rng)
         odds = self._log_odds_of_units(spins, beta)[:, :n_inputs]
         units = sigmoid(odds)
         units[:, self._binary] = spins[:, self._binary] > 0
@@ -242,12 +303,17 @@ class RBMClassifier(Classifier, MachineEstimator):
         values = np.where(np.isnan(inputs), values, raw.matrix)
         if self.encoding_ is None:
             return values
-        return self._as_table(self.encoding_.choose_levels(values, odds, rng), row)
+        return self._as_table(self.encoding_.choose_levels(values, odds, rng), row, rng)
 
-    def _log_odds(self, inputs: Array) -> Array:
-        machine = self.machine_
+    def _scorer(self, state: State) -> Callable[[Array], Array]:
+        machine, models_rows = Machine.from_state(state), self.objective != "discriminative"
         clamp = each_class(machine, len(self.classes_))
-        return -free_energy_and_grad(machine, clamp, 2 * inputs - 1).value
+
+        def scores(inputs: Array) -> Array:
+            values = guessed(machine, 2 * inputs - 1, models_rows)
+            return -free_energy_and_grad(machine, clamp, values).value
+
+        return scores
 
 
 @dataclass(eq=False, repr=False)
@@ -271,8 +337,17 @@ class DBNClassifier(Classifier):
     backprop_rate: float | None = None
     ridge: float = 1e-4
 
-    def _n_stages(self) -> int:
-        return len(hidden_sizes(self.n_hidden)) + 1
+    _role = "network"
+
+    def _n_pretrained(self) -> int:
+        return len(hidden_sizes(self.n_hidden))
+
+    def _check_warm_start(self, state: State, data: Data) -> None:
+        sizes = tuple(biases.shape[1] for _, biases in layers_of(state)[:-1])
+        if sizes != hidden_sizes(self.n_hidden) or (np.asarray(data.classes) < 0).any():
+            raise InputError(
+                f"warm_start goes on with n_hidden={sizes}, and the classes that it has."
+            )
 
     def _check_model(self, data: Data) -> None:
         check_size(LayeredGraph((data.rows.width, *hidden_sizes(self.n_hidden))))
@@ -282,25 +357,35 @@ class DBNClassifier(Classifier):
         if self.backprop_rate is not None:
             check_positive("backprop_rate", self.backprop_rate, high=10)
 
-    def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
-        if k < self._run.n_stages - 1:
-            return greedy_stage(
-                self, hidden_sizes(self.n_hidden)[k], earlier, data, self._first_round
-            )
-        classic = self.recipe == "classic"
+    def _pretraining(self, below: tuple[State, ...], data: Data) -> Stage:
+        size = hidden_sizes(self.n_hidden)[len(below)]
+        return greedy_stage(self, size, below, data, self._first_round)
+
+    def _last_stage(
+        self, earlier: tuple[State, ...], start: State | None, data: Data, course: Course
+    ) -> Stage:
+        classic, rbms = self.recipe == "classic", [Machine.from_state(state) for state in earlier]
+        first = unnest("first", start) if start and not rbms else rbms[0].to_state()
         enough = max(30, 3000 // -(-data.rows.n_rows // 100))
+        n_epochs = enough if self.n_epochs is None else self.n_epochs
         return BackpropagationStage(
-            [Machine.from_state(state) for state in earlier],
-            data.rows,
-            self._one_hot(data),
-            enough if self.n_epochs is None else self.n_epochs,
+            rbms,
+            filled_rows(Machine.from_state(first), data.rows),
+            self._one_hot(data.classes),
+            -(-n_epochs // 10) if course.name == "trial" else n_epochs,
             self.backprop_rate or (0.1 if classic else 0.01),
-            recipes.weight_decay(self, data.rows.n_rows),
+            course.weight_decay,
             self.ridge,
             classic,
             self.seed_,
+            start if start and not rbms else nest("first", first),
         )
 
-    def _log_odds(self, inputs: Array) -> Array:
-        sums = forward(layers_of(self._states()[-1]), inputs)[-1]
-        return -np.logaddexp(0, -sums) if self._fitted_recipe == "classic" else sums
+    def _scorer(self, state: State) -> Callable[[Array], Array]:
+        first, layers = Machine.from_state(unnest("first", state)), layers_of(state)
+
+        def scores(inputs: Array) -> Array:
+            sums = forward(layers, filled_rows(first, Rows(inputs)).matrix)[-1]
+            return -np.logaddexp(0, -sums) if self._fitted_recipe == "classic" else sums
+
+        return scores

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qbm.estimators.base import Estimator
+from qbm.estimators.base import Data, Estimator
 from qbm.evaluation.hints import training_chains
 from qbm.evaluation.inference import Questions
-from qbm.ising import Array
+from qbm.evaluation.mixed_inference import MixedQuestions
+from qbm.ising import Array, Graph
 from qbm.models.machine import Machine
 from qbm.samplers import SamplerLike, resolve
 from qbm.support.compute import serial_blas
@@ -33,10 +34,22 @@ class MachineEstimator(Estimator):
     def _chains(self) -> State:
         return unnest("samplers/model", self._states()[-1])
 
-    def _questions(self, beta: float = 1.0) -> Questions:
+    def _questions(self, beta: float = 1.0) -> Questions | MixedQuestions:
         machine = self.machine_
         hints = training_chains(machine, self._chains(), stream(self.seed_, "hints"))
-        return Questions.to(machine, hints, beta)
+        return (MixedQuestions if machine.kinds else Questions).to(machine, hints, beta)
+
+    def _graph(self, n_visible: int) -> Graph:
+        raise NotImplementedError
+
+    def _check_warm_start(self, state: State, data: Data) -> None:
+        machine = Machine.from_state(state)
+        has, asked = machine.graph, self._graph(machine.n_visible)
+        if (has.n_spins, has.n_edges) != (asked.n_spins, asked.n_edges):
+            raise InputError(
+                f"warm_start goes on from {has.n_spins:,} units and {has.n_edges:,} weights, but"
+                f" the settings now ask for {asked.n_spins:,} and {asked.n_edges:,}."
+            )
 
     def _next_seed(self, random_state: RandomState) -> int:
         """A seeded model steps through a sequence, which begins again on fitting or loading."""
@@ -64,9 +77,7 @@ class MachineEstimator(Estimator):
 
     def _given_row(self, given: Any, labels: Sequence[Hashable] | None = None) -> Any:
         """One row in the form of the training data, with NaN where it is free."""
-        names: list[Any] = list(labels or range(self.n_features_in_))
-        if self.encoding_:
-            names = list(self.feature_names_in_)
+        names = self._inputs.names if self.encoding_ or not labels else list(labels)
         if isinstance(given, pd.DataFrame) and len(given) == 1:
             given = given.to_dict("records")[0]
         if isinstance(given, pd.Series):
@@ -82,18 +93,29 @@ class MachineEstimator(Estimator):
                 f"given must be one row of {len(names):,} values, with NaN where they are free, or"
                 f" a dictionary of columns, not {len(cells):,} values."
             )
-        if self.encoding_:
+        if self._inputs.named:
             return pd.DataFrame([cells], columns=names)
         try:
             return np.array([cells], float)
         except (TypeError, ValueError) as error:
             raise InputError(f"given must hold numbers: {error}.") from error
 
-    def _as_table(self, units: Array, row: pd.DataFrame) -> pd.DataFrame:
+    def _drawn_units(self, spins: Array, rng: np.random.Generator, beta: float = 1.0) -> Array:
+        """The visible units of drawn `spins` (rows, n_spins), with one level of a category on."""
+        assert self.encoding_
+        units = (spins[:, : self.machine_.n_visible] + 1) / 2
+        if not self.encoding_.has_idle_states:
+            return units
+        return self.encoding_.choose_levels(units > 0.5, self._log_odds_of_units(spins, beta), rng)
+
+    def _as_table(self, units: Array, row: Any, rng: np.random.Generator) -> Any:
         """A given number stays as it is, where its bin's median would stand."""
         assert self.encoding_
-        table = self.encoding_.decode(units)
+        table, row = self.encoding_.decode(units, rng), self._inputs.table(row)
         for column, _ in self.encoding_.used:
-            if column.kind not in ("binary", "category") and row[column.name].notna().all():
+            if (
+                column.kind not in ("binary", "category", "levels")
+                and row[column.name].notna().all()
+            ):
                 table[column.name] = pd.to_numeric(row[column.name]).item()
-        return table
+        return self._inputs.as_given(table)

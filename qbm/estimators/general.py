@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 
 from qbm.estimators.base import Data
-from qbm.estimators.generative import GenerativeEstimator, ordered, visible_first
+from qbm.estimators.generative import WARM, GenerativeEstimator, ordered, visible_first
 from qbm.ising import Graph, SparseGraph
 from qbm.ising.bqm import variables
 from qbm.ising.graph import check_counts
@@ -49,6 +49,8 @@ class BoltzmannMachine(GenerativeEstimator):
     gamma: float = 0.0
     data_phase: str = "auto"
     sampler: SamplerLike = field(default=None, kw_only=True)
+
+    _takes_kinds = False
 
     def _nodes(self, n_visible: int) -> list[Hashable]:
         if self.graph is None and self.visible is None:
@@ -93,7 +95,7 @@ class BoltzmannMachine(GenerativeEstimator):
         labels, n_visible = visible_first(bqm, len(variables(bqm)) if visible is None else visible)
         graph = nx.empty_graph(labels)
         graph.add_edges_from(bqm.quadratic)
-        return cls(graph, labels[:n_visible], **params)._adopt(bqm, labels, n_visible)
+        return cls(graph, labels[:n_visible], **WARM | params)._adopt(bqm, labels, n_visible)
 
     def _settings(self) -> dict[str, Any]:
         settings = super()._settings()

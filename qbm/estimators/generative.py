@@ -16,36 +16,43 @@ from qbm.data.rows import Rows
 from qbm.estimators import recipes
 from qbm.estimators.base import Data
 from qbm.estimators.drawing import MAX_SAMPLED_CELLS, MachineEstimator
+from qbm.estimators.recipes import Course
 from qbm.evaluation.answers import PASSING
 from qbm.evaluation.likelihood import Likelihood
-from qbm.ising import Array, Estimate, Graph, Problem
+from qbm.ising import Array, Estimate, Problem
 from qbm.ising.bqm import on_graph, to_bqm, variables
 from qbm.ising.graph import check_size
+from qbm.ising.kinds import BINARY
 from qbm.ising.networks import in_unit_order, restored_label, stored_label
-from qbm.models.machine import Machine
-from qbm.samplers import Annealer, SamplerLike
+from qbm.ising.summed import as_ising
+from qbm.models.machine import Machine, stack
+from qbm.models.summing import sides, summed
+from qbm.samplers import Annealer, Sampler, SamplerLike
+from qbm.samplers.registry import for_kinds, for_training
 from qbm.support.compute import serial_blas
-from qbm.support.errors import InputError, check_choice, check_count
+from qbm.support.errors import InputError, check_choice, check_count, check_positive
 from qbm.support.randomness import RandomState, as_seed, stream
-from qbm.support.state import State, nest
+from qbm.support.state import State, nest, unnest
 from qbm.training.loop import Progress
 from qbm.training.objectives import Generative, Objective
 from qbm.training.run import Run
-from qbm.training.stages import BoltzmannStage, Stage
+from qbm.training.stages import BoltzmannStage
+
+# A model that was given its weights goes on from them, unless the user says otherwise.
+WARM: dict[str, Any] = {"warm_start": True}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MachineEstimator):
-    """A model of P(row). Rows lie in [0, 1], and grey values count as probabilities."""
+    """A model of P(row)."""
 
     _cached = None
     _energy_offset = 0.0
+    _takes_kinds = True
 
-    def _graph(self, n_visible: int) -> Graph:
-        raise NotImplementedError
-
-    def _objective(self, machine: Machine, data: Data) -> Objective:
-        return Generative(machine, self._sampler(), self._data_phase(), not data.rows.is_binary)
+    def _objective(self, machine: Machine, data: Data, sampler: Sampler) -> Objective:
+        grey = not (data.rows.kinds or data.rows.is_binary)
+        return Generative(machine, sampler, self._data_phase(), grey)
 
     def _data_phase(self) -> str:
         return "auto"
@@ -53,12 +60,21 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
     # Training.
 
     def _read(self, X: Any, y: Any, reset: bool) -> Data:
-        rows = Rows(self._matrix(self._in_order(X, reset), reset))
-        rows.check()
+        data = self._units(self._in_order(X, reset), reset)
+        if not data.rows.kinds:
+            data.rows.check()
+        elif not self._takes_kinds:
+            assert self.encoding_
+            column = next(c for c, _ in self.encoding_.used if set(c.codes) != {BINARY})
+            raise InputError(
+                f"A {type(self).__name__} has binary units only, and column {column.name!r} needs"
+                f" {column.rule()}. Use an RBM or a DBM, or code the table in bits with"
+                " numbers='codes'."
+            )
         if reset:
             self._labels: list[Hashable] | None = None
             self._energy_offset = 0.0
-        return Data(rows)
+        return data
 
     def _in_order(self, X: Any, reset: bool) -> Any:
         """A DataFrame whose columns are named like the visible units is matched to them by name."""
@@ -71,36 +87,65 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
 
     def _check_model(self, data: Data) -> None:
         check_size(self._graph(data.rows.width))
+        self._check_holes(data.rows)
+        if data.rows.kinds:  # before the trial
+            for_kinds(for_training(self._sampler()), data.rows.kinds)
+
+    def _check_holes(self, rows: Rows) -> None:
+        if self._gamma() > 0 and rows.has_holes:
+            raise InputError(
+                "A machine in a transverse field cannot train on rows with missing cells (NaN):"
+                " its bound needs every visible qubit clamped. Drop those rows, or set gamma to 0."
+            )
 
     def _untrained(self, data: Data) -> Machine:
         graph, rows = self._graph(data.rows.width), data.rows
-        machine = recipes.untrained(self, graph, rows.means, rows.n_rows, "weights")
+        machine = recipes.untrained(self, graph, rows.means, rows.n_counted, rows.kinds, "weights")
         return machine.with_gamma(self._gamma())
 
-    def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
-        return self._joint_stage(self._untrained(data), data)
+    def _last_stage(
+        self, earlier: tuple[State, ...], start: State | None, data: Data, course: Course
+    ) -> BoltzmannStage:
+        if start:
+            initial = Machine.from_state(start)
+        else:
+            initial = (
+                stack([*map(Machine.from_state, earlier)]) if earlier else self._untrained(data)
+            )
+        objective = self._objective(initial, data, course.sampler)
+        return recipes.stage(self, initial, objective, data.rows.take, data.rows, course)
 
-    def _joint_stage(self, initial: Machine, data: Data, online: bool = False) -> BoltzmannStage:
-        rows, schedule = data.rows, None if online else recipes.schedule(self)
-        objective = self._objective(initial, data)
-        return recipes.stage(self, initial, objective, rows.take, rows.n_rows, schedule)
+    def _held_out_score(self, state: State, data: Data) -> Estimate:
+        machine, chains = Machine.from_state(state), unnest("samplers/model", state)
+        found = Likelihood(machine, chains, self.seed_, effort=PASSING).mean(data.rows, warn=False)
+        return self._of_rows(found, data)
 
-    def _validation_score(self, data: Data) -> Estimate:
-        likelihood = Likelihood(self.machine_, self._chains(), self.seed_, effort=PASSING)
-        return likelihood.mean(data.rows, warn=False)
+    def _of_rows(self, found: Estimate, data: Data) -> Estimate:
+        """From the mean ln P of the units to that of the user's rows."""
+        log_terms = np.broadcast_to(data.log_terms, data.rows.n_rows)
+        found = replace(
+            found, value=found.value + np.average(log_terms, weights=data.rows.weights).item()
+        )
+        if not (self.encoding_ and self.encoding_.has_idle_states):
+            return found
+        method = f"{found.method}; a lower bound, since some binary codes stand for no row"
+        return replace(found, method=method, bound="lower")
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """One more pass over these rows, at a rate that falls as 1 / sqrt(updates)."""
         if self._run.progress.states:
             self._check_settings()
-            data, initial = self._read(X, y, reset=False), self.machine_
+            self._states()
+            data = self._read(X, y, reset=False).weighted(sample_weight)
+            self._check_holes(data.rows)
             self._take_sampler()
         else:
-            data = self._start(X, y)
-            initial = self._untrained(data)
-            self._run.n_stages, self._run.progress = 1, Progress(states=(initial.to_state(),))
-        stage, started = self._joint_stage(initial, data, online=True), time.process_time()
+            data = self._start(X, y, sample_weight)
+            first = self._untrained(data).to_state()
+            self._run.n_stages, self._run.progress = 1, Progress(states=(first,))
         state, step = self._run.progress.states[-1], self._run.progress.step
+        course = recipes.main_course(self, data.rows)._replace(schedule=None)
+        stage, started = self._last_stage((), state, data, course), time.process_time()
         with serial_blas():
             state = stage.take_over(state)
             for _ in range(stage.schedule.length):
@@ -123,9 +168,9 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
             self._cached = state, Likelihood(self.machine_, self._chains(), self.seed_)
         return self._cached[1]
 
-    def _rows(self, X: Any) -> Rows:
+    def _data(self, X: Any) -> Data:
         self._states()
-        return self._read(X, None, reset=False).rows
+        return self._read(X, None, reset=False)
 
     def log_likelihood(
         self,
@@ -133,8 +178,11 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         method: str = "auto",
         n_steps: int | None = None,
         random_state: RandomState = None,
+        sample_weight: Any = None,
     ) -> Estimate:
         """The mean ln P(row) in nats, with its Monte Carlo error and how it was found.
+
+        For real columns, P is a density in their own units. Missing cells are summed out.
 
         Parameters
         ----------
@@ -144,22 +192,24 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         n_steps
             The length of the anneals. By default it grows until the starts agree.
         """
-        rows = self._rows(X)
+        data = self._data(X).weighted(sample_weight)
         seed = self.seed_ if random_state is None else as_seed(random_state)
         with serial_blas():
             if (method, n_steps, seed) == ("auto", None, self.seed_):
-                return self._likelihood().mean(rows)
-            return Likelihood(self.machine_, self._chains(), seed, method, n_steps).mean(rows)
+                likelihood = self._likelihood()
+            else:
+                likelihood = Likelihood(self.machine_, self._chains(), seed, method, n_steps)
+            return self._of_rows(likelihood.mean(data.rows), data)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The value of `log_likelihood(X)`."""
-        return self.log_likelihood(X).value
+        return self.log_likelihood(X, sample_weight=sample_weight).value
 
     def score_samples(self, X: Any) -> Array:
         """ln P(row) for each row, found as `log_likelihood` finds their mean."""
-        rows = self._rows(X)
+        data = self._data(X)
         with serial_blas():
-            return self._likelihood().per_row(rows)
+            return self._likelihood().per_row(data.rows) + data.log_terms
 
     def transform(self, X: Any, method: str = "auto") -> Array:
         """P(hidden unit = 1 | row), as (rows, all hidden units).
@@ -168,16 +218,16 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         large coupled hidden layers, but biased, and nothing checks it.
         """
         check_choice("method", method, ("auto", "mean-field"))
-        rows = self._rows(X)
+        rows = self._data(X).rows
         with serial_blas():
             found = self._questions().hidden_probabilities(rows, method != "auto", self.seed_)
-        return _typed_like(found, rows)
+        return _typed_like(found, X if self.encoding_ else rows.matrix)
 
     def sample(
         self, n_samples: int = 1, random_state: RandomState = None, n_sweeps: int | None = None, *,
         given: Any = None, beta: float = 1.0, sampler: SamplerLike = None,
     ) -> Any:  # fmt: skip
-        """Rows of 0 and 1, or a DataFrame of values if the model was fitted on one.
+        """Rows like the training rows: an array, or a DataFrame if the model was fitted on one.
 
         Small models are drawn exactly, and others by population annealing from two starts.
 
@@ -196,22 +246,22 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         """
         n_visible = self.machine_.n_visible
         row = self._given_row(given, self._labels and self._labels[:n_visible])
-        known = self._with_holes(row).take(slice(None))[0]
+        known = self._data(row).rows.take(slice(None))[0]
         rng = stream(self._next_seed(random_state), "sample")
         spins = self._draw(known, n_samples, rng, n_sweeps, beta, sampler)
+        if self.encoding_:
+            return self._as_table(self._drawn_units(spins, rng, beta), row, rng)
         units: Array = (spins[:, :n_visible] > 0).view(np.uint8)
-        if self.encoding_ is None:
-            return np.where(np.isnan(known), units, known) if (known % 1 > 0).any() else units
-        odds = self._log_odds_of_units(spins, beta)
-        return self._as_table(self.encoding_.choose_levels(units, odds, rng), row)
+        return np.where(np.isnan(known), units, known) if (known % 1 > 0).any() else units
 
     def complete(self, X: Any, n_draws: int | None = None, random_state: RandomState = None) -> Any:
         """Fill each NaN from the rest of its row.
 
-        An array gets P(unit = 1). A DataFrame gets the likeliest level, or the median number.
+        Bits in an array get P(unit = 1). A category gets its likeliest level, a real number its
+        mean, and a count its median.
         With `n_draws`, the result is a list of that many copies, each filled by a random draw.
         """
-        machine, rows = self.machine_, self._with_holes(X)
+        machine, rows = self.machine_, self._data(X).rows
         if n_draws is not None:
             most = MAX_SAMPLED_CELLS // (rows.n_rows * machine.graph.n_spins)
             check_count("n_draws", n_draws, high=most)
@@ -219,25 +269,18 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         seed, known = self.seed_ if fixed else self._next_seed(random_state), rows.take(slice(None))
         with serial_blas():
             chances, draws = self._questions().complete(known, n_draws or 0, seed)
-        rng, filled = stream(seed, "levels"), []
-        for spins in draws.swapaxes(0, 1):
-            filled.append(np.where(np.isnan(known), spins[:, : rows.width] > 0, known))
-            if self.encoding_:
-                odds = self._log_odds_of_units(spins)
-                filled[-1] = self.encoding_.choose_levels(filled[-1], odds, rng)
-        tables = [
-            self.encoding_.fill(self._inputs.table(X), units)
-            if self.encoding_
-            else _typed_like(units, rows)
-            for units in filled or [chances]
-        ]
-        return tables if n_draws else tables[0]
+        rng, inputs = stream(seed, "levels"), self._inputs
 
-    def _with_holes(self, X: Any) -> Rows:
-        ordered = X if self.encoding_ else self._in_order(X, False)
-        rows = Rows(self._matrix(ordered, False, allow_missing=True))
-        rows.check(allow_missing=True)
-        return rows
+        def filled(spins: Array | None) -> Any:
+            if inputs.encoding is None:
+                units = chances if spins is None else spins[:, : rows.width] > 0
+                return _typed_like(np.where(np.isnan(known), units, known), rows.matrix)
+            if spins is None:
+                return inputs.as_given(inputs.encoding.fill(inputs.table(X), chances))
+            units = self._drawn_units(spins, rng)
+            return inputs.as_given(inputs.encoding.fill(inputs.table(X), units, rng))
+
+        return [filled(spins) for spins in draws.swapaxes(0, 1)] if n_draws else filled(None)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -246,23 +289,43 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
 
     # Exchange with dimod.
 
-    def to_bqm(self, vartype: Any = "BINARY") -> dimod.BQM:
+    def to_bqm(self, vartype: Any = "BINARY", penalty: float | None = None) -> dimod.BQM:
         """The classical energy, visible units first: without gamma, P is proportional to exp(-E).
 
-        "BINARY" and "SPIN" give each state the same energy.
+        "BINARY" and "SPIN" give each state the same energy. Gaussian units are summed out, which
+        couples the hidden ones. A categorical unit has a variable for each level, and the energy
+        `penalty` x (levels on - 1)^2. By default that is enough, whatever the hidden units are, to
+        leave other states under a thousandth of the probability.
         """
         try:
             vartype = dimod.as_vartype(vartype)
         except TypeError as error:
             raise InputError(f"vartype must be 'BINARY' or 'SPIN', not {vartype!r}.") from error
-        problem = self.machine_.problem
+        if penalty is not None:
+            check_positive("penalty", penalty)
+        machine, labels = self.machine_, self._variables()
+        problem, order = machine.problem, np.arange(machine.graph.n_spins)
+        if machine.kinds:
+            (problem, units), (kept, others, _) = (
+                as_ising(summed(machine), penalty),
+                sides(machine.graph),
+            )
+            order = np.append(kept, others[units])
         all_off = problem.couplings.sum() - problem.fields.sum()
         problem = replace(problem, offset=np.array([self._energy_offset - all_off]))
-        return to_bqm(problem, self._variables()).change_vartype(vartype, inplace=True)
+        names = labels or list(range(machine.graph.n_spins))
+        bqm = to_bqm(problem, [names[k] for k in order] if machine.kinds else labels)
+        if machine.kinds:
+            in_order = dimod.BQM(
+                dict.fromkeys([names[k] for k in np.sort(order)], 0), {}, 0, "SPIN"
+            )
+            in_order.update(bqm)
+            bqm = in_order
+        return bqm.change_vartype(vartype, inplace=True)
 
     def _variables(self) -> list[Hashable] | None:
         """Units that no graph or dimod model has labelled take their columns' names, if any."""
-        if self._labels or not self.encoding_:
+        if self._labels or not (self.encoding_ and self._inputs.named):
             return self._labels
         names = [name for column in self.encoding_.columns for name in column.unit_names]
         if names == [str(k) for k in range(len(names))] or len(set(names)) < len(names):
@@ -282,6 +345,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
     def _take(self, problem: Problem, n_visible: int, chains: State) -> Self:
         """Become the machine with this classical energy. `chains` may be a population's state."""
         self.seed_, self._first_round = as_seed(self.random_state), 0
+        self._trial, self._warm = [], None
         self._inputs, self._labels = Inputs(type(self).__name__, n_visible), None
         self._take_sampler()
         reads = Annealer().draw(problem, stream(self.seed_, "centre")).spins[0]
@@ -305,8 +369,8 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         return model
 
 
-def _typed_like(values: Array, rows: Rows) -> Array:
-    return values.astype(np.float32 if rows.matrix.dtype == np.float32 else float, copy=False)
+def _typed_like(values: Array, X: Any) -> Array:
+    return values.astype(np.float32 if getattr(X, "dtype", 0) == np.float32 else float, copy=False)
 
 
 def visible_first(bqm: dimod.BQM, visible: int | Sequence[Hashable]) -> tuple[list[Hashable], int]:

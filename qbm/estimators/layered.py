@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import dimod
+import numpy as np
 
+from qbm.data.rows import Rows
 from qbm.estimators import recipes
 from qbm.estimators.base import Data, Estimator
-from qbm.estimators.generative import GenerativeEstimator, visible_first
-from qbm.ising import Array, Graph, LayeredGraph
+from qbm.estimators.generative import WARM, GenerativeEstimator, visible_first
+from qbm.ising import Array, Graph, LayeredGraph, Problem
 from qbm.ising.bqm import variables
 from qbm.ising.networks import in_unit_order
-from qbm.models.machine import Machine, stack
+from qbm.models.holes import with_means
+from qbm.models.machine import Machine
 from qbm.models.network import recognition_layers, top_features
+from qbm.models.units import Units
 from qbm.support.errors import InputError, check_choice, check_count
 from qbm.support.state import State
 from qbm.training.objectives import DATA_PHASES, Generative
@@ -31,27 +35,46 @@ def greedy_stage(
     model: Estimator, n_hidden: int, below: tuple[State, ...], data: Data, n_updates: int
 ) -> Stage:
     """Train an RBM on the hidden probabilities of the RBMs `below`."""
-    layers = recognition_layers([Machine.from_state(state) for state in below])
-    rows, name = data.rows, f"layer {len(below)}"
-    means = sum(top_features(layers, chunk).sum(axis=0) for chunk in rows.chunks()) / rows.n_rows
-    graph = LayeredGraph((len(means), n_hidden))
-    initial = recipes.untrained(model, graph, means, rows.n_rows, f"{name} weights")
-    return recipes.stage(
-        model,
-        initial,
-        Generative(initial, model._sampler()),
-        lambda indices: top_features(layers, rows.take(indices)),
-        rows.n_rows,
-        recipes.schedule(model, n_updates),
-        name,
+    rbms, rows = [Machine.from_state(state) for state in below], data.rows
+    course, layers = (
+        recipes.pretraining_course(model, rows, n_updates, len(rbms)),
+        recognition_layers(rbms),
     )
+    if rbms:
+        rows = filled_rows(rbms[0], rows)
+        parts = np.array_split(np.arange(rows.n_rows), -(-rows.n_rows // 4096))
+        weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
+        means = (
+            sum(weights[part] @ top_features(layers, rows.take(part)) for part in parts)
+            / weights.sum()
+        )
+    else:
+        means = rows.means
+    graph, kinds = LayeredGraph((len(means), n_hidden)), None if rbms else rows.kinds
+    initial = recipes.untrained(
+        model, graph, means, rows.n_counted, kinds, f"{course.name} weights"
+    )
+
+    def take(indices: Array) -> Array:
+        return top_features(layers, rows.take(indices))
+
+    return recipes.stage(model, initial, Generative(initial, course.sampler), take, rows, course)
+
+
+def filled_rows(rbm: Machine, rows: Rows) -> Rows:
+    """With the means that an RBM gives their missing cells, for the layers above it."""
+    if not rows.has_holes:
+        return rows
+    filled = [(with_means(rbm, 2 * chunk - 1) + 1) / 2 for chunk in rows.chunks()]
+    return Rows(np.concatenate(filled), None, rows.weights, rows.kinds)
 
 
 @dataclass(eq=False, repr=False)
 class RBM(GenerativeEstimator):
     """A restricted Boltzmann machine: E = -b.v - c.h - h W v, with units of 0 or 1.
 
-    W, b and c are `components_`, `intercept_visible_` and `intercept_hidden_`. See `Estimator`
+    W, b and c are `components_`, `intercept_visible_` and `intercept_hidden_`, which are read-only:
+    see `from_weights`. A table's columns may also be categorical or Gaussian units. See `Estimator`
     for the settings of training.
     """
 
@@ -75,6 +98,33 @@ class RBM(GenerativeEstimator):
         return self.machine_.binary_parameters()[0][self.machine_.n_visible :]
 
     @classmethod
+    def from_weights(
+        cls,
+        components: Any,
+        intercept_visible: Any = 0.0,
+        intercept_hidden: Any = 0.0,
+        **params: Any,
+    ) -> Self:
+        """The binary RBM with these W (n_hidden, n_visible), b and c. `fit` goes on from them."""
+        try:
+            n_hidden, n_visible = (weights := np.array(components, float)).shape
+            biases = (
+                np.broadcast_to(intercept_visible, n_visible),
+                np.broadcast_to(intercept_hidden, n_hidden),
+            )
+            parameters = np.concatenate([*biases, weights.T.ravel()], dtype=float)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"components must be (n_hidden, n_visible), with an intercept per unit: {error}."
+            ) from error
+        model, half = cls(n_hidden, **WARM | params), np.full(n_hidden + n_visible, 0.5)
+        model._check_settings()
+        problem = Units(model._graph(n_visible), half, half).problem(parameters[None])
+        return model._take(
+            Problem.single(problem.graph, *problem.fields, *problem.couplings), n_visible, {}
+        )
+
+    @classmethod
     def from_bqm(
         cls, bqm: dimod.BQM, visible: int | Sequence[Hashable] | None = None, **params: Any
     ) -> Self:
@@ -83,7 +133,7 @@ class RBM(GenerativeEstimator):
         It may be left out if the couplings allow only one place to split the variables.
         """
         labels, n_visible = visible_first(bqm, _only_split(bqm) if visible is None else visible)
-        return cls(n_hidden=len(labels) - n_visible, **params)._adopt(bqm, labels, n_visible)
+        return cls(n_hidden=len(labels) - n_visible, **WARM | params)._adopt(bqm, labels, n_visible)
 
 
 def _only_split(bqm: dimod.BQM) -> int:
@@ -119,22 +169,19 @@ class DBM(GenerativeEstimator):
     def _data_phase(self) -> str:
         return self.data_phase
 
-    def _n_stages(self) -> int:
+    def _n_pretrained(self) -> int:
         check_count("n_pretrain_updates", self.n_pretrain_updates, low=0)
-        return 1 + len(hidden_sizes(self.n_hidden)) * (self.n_pretrain_updates > 0)
+        return len(hidden_sizes(self.n_hidden)) * (self.n_pretrain_updates > 0)
 
     def _check_model(self, data: Data) -> None:
         super()._check_model(data)
         check_choice("data_phase", self.data_phase, DATA_PHASES)
         if self.n_pretrain_updates:  # a sampler that cannot take the whole model must say so now
-            self._joint_stage(self._untrained(data), data).start()
+            self._last_stage((), None, data, recipes.main_course(self, data.rows)).start()
 
-    def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
-        if k < self._run.n_stages - 1:
-            size = hidden_sizes(self.n_hidden)[k]
-            return greedy_stage(self, size, earlier, data, self.n_pretrain_updates)
-        rbms = [Machine.from_state(state) for state in earlier]
-        return self._joint_stage(stack(rbms) if rbms else self._untrained(data), data)
+    def _pretraining(self, below: tuple[State, ...], data: Data) -> Stage:
+        size = hidden_sizes(self.n_hidden)[len(below)]
+        return greedy_stage(self, size, below, data, self.n_pretrain_updates)
 
     @property
     def weights_(self) -> list[Array]:
@@ -147,4 +194,4 @@ class DBM(GenerativeEstimator):
     def from_bqm(cls, bqm: dimod.BQM, n_hidden: tuple[int, ...], **params: Any) -> Self:
         """The DBM with these energies. The variables come layer by layer, visible first."""
         labels, n_visible = visible_first(bqm, len(variables(bqm)) - sum(hidden_sizes(n_hidden)))
-        return cls(n_hidden=n_hidden, **params)._adopt(bqm, labels, n_visible)
+        return cls(n_hidden=n_hidden, **WARM | params)._adopt(bqm, labels, n_visible)

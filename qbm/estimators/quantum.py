@@ -8,10 +8,10 @@ import dimod
 
 from qbm.estimators.base import Data
 from qbm.estimators.general import all_pairs
-from qbm.estimators.generative import GenerativeEstimator, visible_first
+from qbm.estimators.generative import WARM, GenerativeEstimator, visible_first
 from qbm.ising import Graph, LayeredGraph
 from qbm.models.machine import Machine
-from qbm.samplers import SamplerLike
+from qbm.samplers import Sampler, SamplerLike
 from qbm.samplers.exact import check_exact
 from qbm.support.errors import InputError, check_choice, check_count, check_flag, check_number
 from qbm.training.objectives import Objective, QuantumLikelihood
@@ -40,6 +40,8 @@ class QBM(GenerativeEstimator):
     lateral: bool = False
     sampler: SamplerLike = field(default=None, kw_only=True)
 
+    _takes_kinds = False
+
     def _graph(self, n_visible: int) -> Graph:
         check_count("n_hidden", self.n_hidden, low=0)
         check_flag("lateral", self.lateral)
@@ -51,15 +53,17 @@ class QBM(GenerativeEstimator):
         check_number("gamma", self.gamma)
         return self.gamma
 
-    def _objective(self, machine: Machine, data: Data) -> Objective:
+    def _objective(self, machine: Machine, data: Data, sampler: Sampler) -> Objective:
         check_choice("objective", self.objective, ("bound", "exact"))
         check_flag("learn_gamma", self.learn_gamma)
         if self.learn_gamma and (self.objective == "bound" or self.gamma == 0):
             raise InputError("learn_gamma needs objective='exact', and a first gamma above 0.")
         if self.objective == "bound":
-            return super()._objective(machine, data)
-        if self.sampler is not None and not self._sampler().abilities.exact:
+            return super()._objective(machine, data, sampler)
+        if self.sampler is not None and not sampler.abilities.exact:
             raise InputError("objective='exact' diagonalises, and uses no sampler. Leave it out.")
+        if data.rows.has_holes:
+            raise InputError("objective='exact' cannot train on rows with missing cells (NaN).")
         check_exact(machine.with_gamma(1.0).problem)  # it is diagonalised even at gamma = 0
         return QuantumLikelihood(self.learn_gamma)
 
@@ -71,4 +75,4 @@ class QBM(GenerativeEstimator):
     def from_bqm(cls, bqm: dimod.BQM, visible: int | Sequence[Hashable], **params: Any) -> Self:
         """The machine whose E is this model. `visible` is a list of labels, or a count."""
         labels, n_visible = visible_first(bqm, visible)
-        return cls(n_hidden=len(labels) - n_visible, **params)._adopt(bqm, labels, n_visible)
+        return cls(n_hidden=len(labels) - n_visible, **WARM | params)._adopt(bqm, labels, n_visible)

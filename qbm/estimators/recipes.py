@@ -1,7 +1,7 @@
 """From an estimator's settings to a stage of training."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from qbm.core import Schedule
 from qbm.core.optimisers import (
@@ -11,14 +11,17 @@ from qbm.core.optimisers import (
     default_learning_rate,
     default_weight_decay,
 )
-from qbm.data.rows import Batches
+from qbm.data.rows import Batches, Rows
 from qbm.ising import Array, Graph
+from qbm.ising.kinds import Kinds
 from qbm.models.machine import Machine
+from qbm.samplers import Population, Sampler
 from qbm.samplers.stored import describe
 from qbm.support.randomness import stream
 from qbm.training.convergence import MAX_ROUNDS
 from qbm.training.objectives import Objective
 from qbm.training.stages import BoltzmannStage
+from qbm.training.trial import best_of, wants_more
 
 if TYPE_CHECKING:
     from qbm.estimators.base import Estimator
@@ -26,45 +29,72 @@ if TYPE_CHECKING:
 RECIPES = ("whitened", "centred", "classic")
 
 
-def weight_decay(model: "Estimator", n_rows: int) -> float:
-    return default_weight_decay(n_rows) if model.weight_decay is None else model.weight_decay
+class Course(NamedTuple):
+    """How one stage trains. Without a schedule, it is one pass of `partial_fit`."""
+
+    sampler: Sampler
+    weight_decay: float
+    schedule: Schedule | None
+    name: str = "train"
 
 
-def _optimiser(model: "Estimator", graph: Graph, schedule: Schedule, n_rows: int) -> Optimiser:
-    decay = weight_decay(model, n_rows)
+def usual_decay(model: "Estimator", rows: Rows) -> float:
+    given = model.weight_decay
+    return default_weight_decay(rows.n_counted) if given is None else given
+
+
+def main_course(model: "Estimator", rows: Rows) -> Course:
+    """Only a length that nobody chose, and that no device has to pay for, may grow."""
+    sampler, trial, whitened = model._sampler(), model._trial, model.recipe == "whitened"
+    grows = whitened and model.n_updates is None and not sampler.abilities.cost
+    n_rounds = MAX_ROUNDS if grows and (not trial or wants_more(trial)) else 1
+    chosen = trial and model.weight_decay is None
+    decay = best_of(trial)["weight_decay"] if chosen else usual_decay(model, rows)
+    return Course(sampler, decay, Schedule(model._first_round, n_rounds, whitened))
+
+
+def pretraining_course(model: "Estimator", rows: Rows, n_updates: int, layer: int) -> Course:
+    schedule = Schedule(n_updates, 1, model.recipe == "whitened")
+    return Course(model._sampler(), usual_decay(model, rows), schedule, f"layer {layer}")
+
+
+def trial_course(model: "Estimator", decay: float) -> Course:
+    """Our own kernels run it, so that every sampler gets the same decay, and no QPU is called."""
+    return Course(
+        Population(), decay, Schedule(-(-model._first_round // 10), repeats=True), "trial"
+    )
+
+
+def _optimiser(model: "Estimator", graph: Graph, schedule: Schedule, decay: float) -> Optimiser:
     if model.recipe == "classic":
         return Momentum(model.learning_rate or 0.1, decay, model.weight_scale or 0.1)
-    rate, whitened = (
-        model.learning_rate or default_learning_rate(graph.n_edges),
-        model.recipe == "whitened",
+    rate = model.learning_rate or default_learning_rate(
+        graph.n_edges, len(model._inputs.floors) > 0
     )
-    return CentredAdam(rate, decay, schedule, model.weight_scale or 0.05, whitened)
+    return CentredAdam(
+        rate, decay, schedule, model.weight_scale or 0.05, model.recipe == "whitened"
+    )
 
 
-def untrained(model: "Estimator", graph: Graph, means: Array, n_rows: int, name: str) -> Machine:
+def untrained(
+    model: "Estimator", graph: Graph, means: Array, n_rows: int, kinds: Kinds | None, name: str
+) -> Machine:
     """For data with these column `means`. `name` keys the random stream."""
-    optimiser = _optimiser(model, graph, Schedule(0), n_rows)
-    return optimiser.start(graph, means, n_rows, stream(model.seed_, name))
-
-
-def schedule(model: "Estimator", n_updates: int | None = None) -> Schedule:
-    """Only a length that nobody chose, and that no device has to pay for, may grow."""
-    whitened = model.recipe == "whitened"
-    if n_updates is not None:
-        return Schedule(n_updates, 1, whitened)
-    free = whitened and model.n_updates is None and not model._sampler().abilities.cost
-    return Schedule(model._first_round, MAX_ROUNDS if free else 1, whitened)
+    optimiser = _optimiser(model, graph, Schedule(0), 0.0)
+    if kinds:  # the optimisers take each unit for a bit, whose mean lies in [0, 1]
+        means = means.clip(0, 1)
+    machine = optimiser.start(graph, means, n_rows, stream(model.seed_, name))
+    return machine.with_kinds(kinds, model._inputs.floors)
 
 
 def stage(
     model: "Estimator", initial: Machine, objective: Objective, take: Callable[[Array], Array],
-    n_rows: int, schedule: Schedule | None, name: str = "train",
+    rows: Rows, course: Course,
 ) -> BoltzmannStage:  # fmt: skip
-    """Without a schedule, one pass of `partial_fit`."""
-    batches = Batches(n_rows, model.batch_size, model.seed_, f"{name} order")
-    schedule = schedule or Schedule(batches.per_pass, ends=False)
-    optimiser = _optimiser(model, initial.graph, schedule, n_rows)
+    batches = Batches(rows, model.batch_size, model.seed_, f"{course.name} order")
+    schedule = course.schedule or Schedule(batches.per_pass, ends=False)
+    optimiser = _optimiser(model, initial.graph, schedule, course.weight_decay)
     owner = repr([describe(model.sampler), model.recipe])
     return BoltzmannStage(
-        initial, objective, optimiser, take, batches, schedule, model.seed_, name, owner
+        initial, objective, optimiser, take, batches, schedule, model.seed_, course.name, owner
     )

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
@@ -9,12 +10,14 @@ from sklearn.exceptions import ConvergenceWarning
 from qbm.ising import Estimate
 from qbm.training.learner import Learner
 from qbm.training.stages import BoltzmannStage, Stage
+from qbm.training.trial import best_of
 
 _LARGEST_MISS = 0.05
 
 
 class Reports(Learner):
     _first_round: int
+    _trial: list[dict[str, Any]]
 
     @property
     def history_(self) -> pd.DataFrame:
@@ -32,7 +35,17 @@ class Reports(Learner):
             for name in ("accepted", "proposals")
         )
         counts = f" ({n_accepted:,} of {n_offered:,} proposals from anneals accepted)"
-        return ("; ".join(sources) or "no training") + counts * bool(n_offered)
+        said = ("; ".join(sources) or "no training") + counts * bool(n_offered)
+        if not self._trial:
+            return said
+        decay = best_of(self._trial)["weight_decay"]
+        return f"{said}; a trial by qbm's kernels chose the weight decay {decay:.2g}"
+
+    @property
+    def trial_(self) -> pd.DataFrame:
+        """The held-out score at each weight decay that was tried, if any were."""
+        self._begun_states()
+        return pd.DataFrame(self._trial, columns=["weight_decay", "score", "cpu_seconds"])
 
     @property
     def n_updates_(self) -> int:

@@ -57,6 +57,8 @@ class Questions:
         """P(hidden unit = 1 | row) as (rows, n_hidden), with the visible units clamped."""
         if by_mean_field and self.problem.gamma > 0:
             raise InputError("Mean field is classical, and this model has a transverse field.")
+        if rows.has_holes:
+            return self._means_given(rows.take(slice(None)), 0, seed, True)[0][:, rows.width :]
         clamp, parts, failures = Clamp(self.problem.graph, np.arange(rows.width)), [], []
         for chunk in rows.chunks():
             for batch in self._in_batches(chunk, clamp):
@@ -68,7 +70,7 @@ class Questions:
                 found = self._clamped(clamp, 2 * batch - 1, EACH_ROW, 0, rng)
                 parts.append(found.means)
                 failures += found.gaps[~found.agreed].tolist()
-        _warn_of_rows(failures, rows.n_rows)
+        warn_of_rows(failures, rows.n_rows)
         return np.clip((np.concatenate(parts) + 1) / 2, 0, 1)
 
     def complete(self, rows: Array, n_draws: int, seed: int) -> tuple[Array, Array]:
@@ -76,21 +78,28 @@ class Questions:
 
         The draws are spins (rows, n_draws, n_spins), or their means where a grey value was seen.
         """
-        completed, failures = rows.copy(), []
+        chances, draws = self._means_given(rows, n_draws, seed, False)
+        return chances[:, : rows.shape[1]], draws
+
+    def _means_given(
+        self, rows: Array, n_draws: int, seed: int, whole_rows_too: bool
+    ) -> tuple[Array, Array]:
+        """The chances (rows, n_spins) of all units, and the draws."""
+        chances, failures = np.pad(rows, ((0, 0), (0, self.problem.n_spins - rows.shape[1]))), []
         draws = np.zeros((len(rows), n_draws, self.problem.n_spins), np.float32)
         draws[..., : rows.shape[1]] = 2 * rows[:, None] - 1
-        holed = np.flatnonzero(np.isnan(rows).any(axis=1))
+        holed = np.flatnonzero(np.isnan(rows).any(axis=1) | whole_rows_too)
         patterns, pattern_of_row = np.unique(np.isnan(rows[holed]), axis=0, return_inverse=True)
         for k, missing in enumerate(patterns):
             clamp = Clamp(self.problem.graph, np.flatnonzero(~missing))
             rng = stream(seed, "complete", zlib.crc32(missing.tobytes()))
             for batch in self._in_batches(holed[pattern_of_row == k], clamp):
                 found = self._given(clamp, 2 * rows[batch][:, ~missing] - 1, EACH_ROW, n_draws, rng)
-                completed[np.ix_(batch, missing)] = (found.means[:, : missing.sum()] + 1) / 2
+                chances[np.ix_(batch, clamp.free)] = (found.means + 1) / 2
                 draws[np.ix_(batch, np.arange(n_draws), clamp.free)] = found.spins
                 failures += found.gaps[~found.agreed].tolist()
-        _warn_of_rows(failures, len(rows))
-        return completed.clip(0, 1), draws
+        warn_of_rows(failures, len(rows))
+        return chances.clip(0, 1), draws
 
     def draw(
         self, row: Array, n_draws: int, n_sweeps: int | None, sampler: Sampler | None,
@@ -106,9 +115,7 @@ class Questions:
             found = self._given(clamp, seen, effort, n_draws, rng)
         else:
             found = self._by_sampler(sampler, clamp, seen, effort, n_draws, rng)
-        if not found.agreed[0]:
-            subject = "The draws" + ("" if sampler is None else f" by {sampler}")
-            warn_of_disagreement(subject, f"{found.gaps[0]:.2f} in the chance that a unit is on")
+        warn_of_draws(found, sampler)
         spins = np.empty((n_draws, self.problem.n_spins), np.int8)
         spins[:, clamp.held], spins[:, clamp.free] = np.where(seen > 0, 1, -1), found.spins[0]
         return spins
@@ -195,7 +202,13 @@ class Questions:
         return Settled(spins, reference.means, gaps, agreed & reference.agreed)
 
 
-def _warn_of_rows(gaps: list[float], n_rows: int) -> None:
+def warn_of_draws(found: Settled, sampler: Sampler | None) -> None:
+    if not found.agreed[0]:
+        subject = "The draws" + ("" if sampler is None else f" by {sampler}")
+        warn_of_disagreement(subject, f"{found.gaps[0]:.2f} in the chance that a unit is on")
+
+
+def warn_of_rows(gaps: list[float], n_rows: int) -> None:
     if gaps:
         subject = f"The answers for {len(gaps):,} of {n_rows:,} rows"
         warn_of_disagreement(subject, f"up to {max(gaps):.2f} in the chance that a unit is on")

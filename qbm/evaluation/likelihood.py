@@ -7,23 +7,29 @@ from functools import cached_property
 
 import numpy as np
 from scipy.special import xlogy
+from scipy.stats import norm
 
 from qbm.data.rows import Rows
 from qbm.evaluation.ais import N_CHAINS, forward_ais, reverse_ais
 from qbm.evaluation.answers import (
     EACH_ROW,
     FULL,
+    METHOD,
     Effort,
     annealed_log_z,
     checked,
     warn_of_disagreement,
 )
 from qbm.evaluation.hints import hints_for
+from qbm.evaluation.missing import holed_log_z
 from qbm.evaluation.path import Path
 from qbm.ising import Array, Estimate
 from qbm.ising.ensemble import draw_spins
+from qbm.ising.kinds import BINARY, Kinds
 from qbm.ising.spectrum import Spectrum, states_of
+from qbm.models.holes import with_draws
 from qbm.models.machine import Machine
+from qbm.models.summing import free_problem
 from qbm.samplers import Annealer
 from qbm.samplers.exact import check_exact, exact_cost, exact_log_z, n_enumerated
 from qbm.samplers.mean_field import mean_field_log_z
@@ -49,28 +55,43 @@ class Likelihood:
         check_choice("method", method, METHODS)
         if n_steps is not None:
             check_count("n_steps", n_steps, high=10**8)
-        problem = machine.problem
-        problem.check_finite()
+        machine.problem.check_finite()
+        problem = self._free = free_problem(machine)
         if method == "exact":
             check_exact(problem)
-        elif method != "auto" and problem.gamma > 0:
-            raise InputError("AIS is classical. Where gamma > 0, use method='auto' or 'exact'.")
+        elif method != "auto" and (problem.gamma > 0 or machine.kinds):
+            raise InputError(
+                "AIS is classical, and for binary units. Where gamma > 0, or units are of other"
+                " kinds, use method='auto' or 'exact'."
+            )
         # In a transverse field, sampling gives only a bound, which is no match at any cost.
         cheap = np.isfinite(exact_cost(problem)) if problem.gamma else effort.enumerates(problem)
         self.machine, self.seed, self.method, self.n_steps = machine, seed, method, n_steps
         self.exact = method == "exact" or (method == "auto" and cheap)
         self._effort = replace(effort, fixed=n_steps) if method == "auto" else effort
         self._chains, self._clamp = chains, machine.visible_clamp()
-        any_row = self._clamp.apply(problem, np.zeros((1, 1, machine.n_visible)))
+        any_row = self._clamp.apply(machine.problem, np.zeros((1, 1, machine.n_visible)))
         self._rows_exact = self.exact or EACH_ROW.enumerates(any_row)
         self._annealed: Estimate | None = None
 
     def per_row(self, rows: Rows) -> Array:
-        return self._unnormalised(rows).mean(axis=0) - self._log_z(rows, warn=True).value
+        """Missing cells are summed out."""
+        draws, holed = self._unnormalised(rows)
+        if not holed.converged:
+            warn_of_disagreement("The scores of rows with missing cells", "a few tenths of a nat")
+        return draws.mean(axis=0) - self._log_z(rows, warn=True).value
 
     def mean(self, rows: Rows, warn: bool = True) -> Estimate:
-        draws, found = self._unnormalised(rows).mean(axis=1), self._log_z(rows, warn)
+        (draws, holed), found = self._unnormalised(rows), self._log_z(rows, warn)
+        draws = np.average(draws, axis=1, weights=rows.weights)
         found = replace(found, value=float(draws.mean() - found.value))
+        if holed.stderr:
+            found = replace(
+                found,
+                stderr=float(np.hypot(found.stderr, holed.stderr)),
+                method=f"{found.method}; missing cells by {holed.method}",
+                converged=found.converged and holed.converged,
+            )
         quantum = self.machine.problem.gamma > 0
         if not self.exact and (quantum or not self._rows_exact):
             kind = "Golden-Thompson" if quantum else "mean-field"
@@ -103,7 +124,7 @@ class Likelihood:
 
     @cached_property
     def _exact_log_z(self) -> Estimate:
-        problem = self.machine.problem
+        problem = self._free
         diagonalised = problem.gamma > 0 and problem.graph.n_edges > 0
         log_z = self._spectrum.log_z if diagonalised else exact_log_z(problem)
         return Estimate(float(log_z[0]), 0.0, "exact")
@@ -112,10 +133,8 @@ class Likelihood:
         machine, rng = self.machine, stream(self.seed, "ln Z")
         visible = 2 * rows.take(rng.permutation(rows.n_rows)[:N_CHAINS]) - 1
         hints = hints_for(machine, self._chains, visible, rng)
-        target = max(0.05, 0.002 * n_enumerated(machine.problem))
-        return annealed_log_z(
-            Path.to(machine.problem, machine.base_fields), hints, self._effort, target, rng
-        )[0]
+        target = max(0.05, 0.002 * n_enumerated(self._free))
+        return annealed_log_z(Path.of(machine), hints, self._effort, target, rng)[0]
 
     @cached_property
     def _forward(self) -> tuple[Estimate, int]:
@@ -127,20 +146,35 @@ class Likelihood:
     def _reverse(self, rows: Rows) -> Estimate:
         machine, rng = self.machine, stream(self.seed, "reverse AIS")
         chosen = np.resize(rng.permutation(rows.n_rows), N_CHAINS)
-        visible = draw_spins(2 * rows.take(chosen) - 1, rng)
+        visible = draw_spins(with_draws(machine, 2 * rows.take(chosen) - 1, rng), rng)
         hidden = Annealer(n_reads=1).draw(self._clamp.apply(machine.problem, visible[None]), rng)
         starts = self._clamp.fill(visible, hidden.spins[:, 0])
         n_steps = self.n_steps or self._forward[1]
         return reverse_ais(machine.problem, machine.base_fields, starts, rng, n_steps)
 
-    def _unnormalised(self, rows: Rows) -> Array:
-        """ln Z clamped to each row, as (binarisations, rows)."""
-        score = self._row_scorer()
+    def _unnormalised(self, rows: Rows) -> tuple[Array, Estimate]:
+        """ln Z clamped to each row, as (binarisations, rows); and the error that holes leave."""
+        score, sampled = self._row_scorer(), list[Estimate]()
+
+        def with_holes(spins: Array) -> Array:
+            if not (holed := np.isnan(spins).any(axis=1)).any():
+                return score(spins)
+            log_z = np.empty(len(spins))
+            if not holed.all():
+                log_z[~holed] = score(spins[~holed])
+            found = holed_log_z(self.machine, spins[holed], self.method == "exact", self.seed)
+            log_z[holed] = [row.value for row in found]
+            sampled.extend(found)
+            return log_z
+
+        plain = rows.is_binary or self.machine.kinds is not None
         chunks = [
-            [score(draw) for draw in _binarisations(chunk, self.seed, rows.is_binary)]
+            [with_holes(draw) for draw in _binarisations(chunk, self.seed, plain)]
             for chunk in rows.chunks()
         ]
-        return np.concatenate(chunks, axis=1)
+        draws: Array = np.concatenate(chunks, axis=1)
+        stderr = float(np.linalg.norm([row.stderr for row in sampled])) / draws.size
+        return draws, Estimate(0.0, stderr, METHOD, all(row.converged for row in sampled))
 
     def _row_scorer(self) -> Callable[[Array], Array]:
         problem = self.machine.problem
@@ -153,7 +187,14 @@ class Likelihood:
             raise InputError("A quantum machine needs at least one coupling to be scored.")
         # Dropping gamma can only lower ln Z, so the classical mean field still gives a bound.
         log_z = exact_log_z if self._rows_exact else mean_field_log_z
-        return lambda spins: log_z(self._clamp.apply(problem, spins[None]))
+        machine, visible = self.machine, self._clamp.held
+
+        def score(values: Array) -> Array:
+            spins = values / machine.scales[visible] if machine.kinds else values
+            own = machine.own_energies(visible, spins) if machine.kinds else 0
+            return log_z(self._clamp.apply(problem, spins[None])) - own
+
+        return score
 
 
 def _binarisations(chunk: Array, seed: int, is_binary: bool) -> Iterator[Array]:
@@ -165,11 +206,24 @@ def _binarisations(chunk: Array, seed: int, is_binary: bool) -> Iterator[Array]:
     streams = [stream(seed, "binarise", key) for key in keys]
     for _ in range(N_BINARISATIONS):
         thresholds = np.array([rng.random(chunk.shape[1]) for rng in streams])
-        yield np.where(thresholds < chunk, 1.0, -1.0)
+        yield np.where(thresholds < chunk, 1.0, -1.0) + 0 * chunk  # NaN stays NaN
 
 
 def independent_baseline(train: Rows, test: Rows) -> Estimate:
     """The mean log-likelihood of `test` under independent units, add-one smoothed on `train`."""
-    on = (train.means * train.n_rows + 1) / (train.n_rows + 2)
-    value = (xlogy(test.means, on) + xlogy(1 - test.means, 1 - on)).sum()
-    return Estimate(float(value), 0.0, "exact")
+    kinds = train.kinds or Kinds.of([BINARY] * train.width)
+    n_seen, sums, squares = (
+        sum(np.nansum(chunk**power * ~np.isnan(chunk), axis=0) for chunk in train.chunks())
+        for power in range(3)
+    )
+    sizes = np.full(train.width, 2)
+    sizes[kinds.categorical] = kinds.levels.spread(kinds.levels.sizes)
+    on, real, total = np.add(sums, 1) / (n_seen + sizes), kinds.gaussian, 0.0
+    mean = np.divide(sums, n_seen)[real]
+    spread = 2 * np.sqrt(np.divide(squares, n_seen)[real] - mean**2)
+    for chunk in test.chunks():
+        discrete = np.append(kinds.binary, kinds.categorical)
+        total += np.nansum(xlogy(chunk[:, discrete], on[discrete]))
+        total += np.nansum(xlogy(1 - chunk[:, kinds.binary], 1 - on[kinds.binary]))
+        total += np.nansum(norm.logpdf(2 * chunk[:, real], 2 * mean, spread))
+    return Estimate(float(total / test.n_rows), 0.0, "exact")

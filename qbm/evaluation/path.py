@@ -13,12 +13,16 @@ import numpy as np
 from qbm.evaluation.costs import COST_OF_OTHERS, sweep_cost
 from qbm.ising import Array, Problem
 from qbm.ising.ensemble import draw_spins
+from qbm.ising.summed import Summed
+from qbm.models.machine import Machine
+from qbm.models.summing import free_problem
 from qbm.samplers import Annealer, Gibbs, QuantumAnnealer, Sampler
 from qbm.samplers.exact import n_enumerated
 from qbm.samplers.jumps import Chains, jump
 from qbm.samplers.kernels import free_spins
 from qbm.samplers.kernels.anneal import anneal
 from qbm.samplers.marginal import Marginal
+from qbm.samplers.summed_marginal import marginal_of
 
 _NANOSECONDS_PER_CALL = 5e5
 _NANOSECONDS_PER_FLIP = 30
@@ -50,6 +54,8 @@ class Path:
     ) -> "Path":  # fmt: skip
         """By default from uniform spins, in our own kernels."""
         problem.check_finite()
+        if isinstance(problem, Summed):
+            return SummedPath(problem, np.zeros(problem.fields.shape), Annealer(), 1, None)
         sweeper, n_slices = sweeper or (QuantumAnnealer() if problem.gamma else Annealer()), 1
         if isinstance(sweeper, QuantumAnnealer):
             n_slices = sweeper.slices_for(problem) if problem.gamma else 1
@@ -58,6 +64,11 @@ class Path:
         if _is_ours(sweeper) and Marginal(problem).is_narrow:
             return NarrowPath(problem, 0 * base, sweeper, 1, None)
         return cls(problem, base, sweeper, n_slices, measured)
+
+    @classmethod
+    def of(cls, machine: Machine) -> "Path":
+        """To the free machine, from independent units like its data."""
+        return cls.to(free_problem(machine), None if machine.kinds else machine.base_fields)
 
     def rows(self, indices: Array) -> "Path":
         measured = None if self.measured is None else self.measured[indices]
@@ -171,7 +182,7 @@ class NarrowPath(Path):
 
     @cached_property
     def _marginal(self) -> Marginal:
-        return Marginal(self.problem)
+        return marginal_of(self.problem)
 
     @cached_property
     def _n_kept(self) -> int:
@@ -197,3 +208,19 @@ class NarrowPath(Path):
         kept, gained = marginal.swept(flat[..., marginal.kept], levels, rng, n_threads)
         whole = marginal.completed(kept, marginal.weigh(kept)[1], rng)
         return whole.reshape(states.shape), gained.reshape(states.shape[:2])
+
+
+class SummedPath(NarrowPath):
+    """For a `Summed` problem, whose states are its kept spins alone."""
+
+    problem: Summed
+
+    def cost(self, n_chains: int) -> float:
+        return n_chains * sweep_cost(self.problem)
+
+    def strength(self) -> float:
+        across = np.abs(self.problem.across)
+        return float((across + across**2).sum() / self._n_kept / 2)
+
+    def means(self, states: Array) -> Array:
+        return states.mean(axis=(1, 2))

@@ -7,7 +7,7 @@ import numpy as np
 from qbm.evaluation.path import NarrowPath, Path
 from qbm.ising import Array
 from qbm.samplers.jumps import Proposals
-from qbm.samplers.marginal import Marginal
+from qbm.samplers.summed_marginal import marginal_of
 
 _QUENCH_SWEEPS = 6
 
@@ -18,7 +18,7 @@ def quench(path: Path, n_scouts: int, rng: np.random.Generator) -> Array:
     The starts are random in the kept spins, since the summed ones would outvote them and lead
     every scout into the same basin. They range from uniform spins to draws of the base.
     """
-    marginal = Marginal(replace(path.problem, gamma=0.0))
+    marginal = marginal_of(replace(path.problem, gamma=0.0))
     starts = path.hot(n_scouts, rng, np.linspace(0, 1, n_scouts))[:, :, 0]
     kept = starts.reshape(-1, 1, starts.shape[2])[..., marginal.kept]
     if marginal.is_narrow and not isinstance(path, NarrowPath):  # this path's sweeps are pinned
@@ -37,7 +37,7 @@ def lowest_and_apart(path: Path, found: Array, n_chosen: int) -> tuple[Array, Ar
     Each next one is the state that the jumps to those before it serve worst, where p* / q is
     largest. So the likeliest comes first, and its near copies come last.
     """
-    marginal, (batch, n_found, n_spins) = Marginal(replace(path.problem, gamma=0.0)), found.shape
+    marginal, (batch, n_found, n_spins) = marginal_of(replace(path.problem, gamma=0.0)), found.shape
     flat = found.reshape(-1, n_spins)
     kept, rows = flat[:, None, marginal.kept], np.arange(batch)
     log_p = marginal.weigh(kept)[0].reshape(batch, n_found)

@@ -1,11 +1,12 @@
 """A Boltzmann machine's parameters."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from qbm.ising import Array, Graph, LayeredGraph, Problem
 from qbm.ising.graph import check_size, graph_from_state, graph_state
+from qbm.ising.kinds import Kinds
 from qbm.models.clamping import Clamp
 from qbm.support.errors import check_count, check_number
 from qbm.support.randomness import RandomState, as_seed, stream
@@ -18,11 +19,17 @@ class Machine:
 
     `centre` (n_spins,) follows the mean spins under the data. Gradients are taken about it, and
     annealing towards the model starts from it.
+
+    With `kinds`, the visible units of a layered machine are not all binary. A Gaussian one holds
+    its value divided by its `noise` (n_gaussian,), which is learned and stays above `floors`.
     """
 
     problem: Problem
     n_visible: int
     centre: Array
+    kinds: Kinds | None = None
+    noise: Array = field(default_factory=lambda: np.empty(0))
+    floors: Array = field(default_factory=lambda: np.empty(0))
 
     @classmethod
     def centred(
@@ -89,6 +96,36 @@ class Machine:
         """The centred biases stay as far as they can, and so do the units' means."""
         return self.moved(self.centre, 0.0, self.problem.couplings[0], limits)
 
+    def with_kinds(self, kinds: Kinds | None, floors: Array) -> "Machine":
+        """This untrained machine with units of these kinds, whose means are still the centre."""
+        if kinds is None:
+            return self
+        seen, fields = self.centre[: self.n_visible], self.problem.fields.copy()
+        fields[0, : self.n_visible] += (
+            kinds.fields_for(seen) - self.centred_biases[: self.n_visible]
+        )
+        problem, noise = replace(self.problem, fields=fields), np.ones(len(floors))
+        return replace(self, problem=problem, kinds=kinds, noise=noise, floors=floors)
+
+    @property
+    def scales(self) -> Array:
+        """(n_spins,): what each unit's value is divided by, to give the spin that it holds."""
+        scales = np.ones(self.graph.n_spins)
+        if self.kinds:
+            scales[self.kinds.gaussian] = self.noise
+        return scales
+
+    @property
+    def is_gaussian(self) -> Array:
+        real = np.zeros(self.graph.n_spins, bool)
+        real[self.kinds.gaussian if self.kinds else []] = True
+        return real
+
+    def own_energies(self, held: Array, spins: Array) -> Array:
+        """The sum of s^2 / 2 + ln noise over the Gaussian units among `held`, where not NaN."""
+        real = self.is_gaussian[held]
+        return np.nansum(spins[..., real] ** 2 / 2 + np.log(self.scales[held[real]]), axis=-1)
+
     def with_gamma(self, gamma: float) -> "Machine":
         return replace(self, problem=replace(self.problem, gamma=float(gamma)))
 
@@ -96,19 +133,38 @@ class Machine:
         return Clamp(self.graph, np.arange(self.n_visible))
 
     def binary_parameters(self) -> tuple[Array, Array]:
-        """The biases b and weights w of E = -b.x - sum w_ij x_i x_j, x in 0/1."""
-        all_off = -np.ones((1, 1, self.graph.n_spins))
-        return -2 * self.problem.local_fields(all_off)[0, 0], -4 * self.problem.couplings[0]
+        """The biases b and weights w of E = -b.x - sum w_ij x_i x_j, x in 0/1. They are read-only.
+
+        A Gaussian unit has the further energy (2 x - 1)^2 / (2 noise^2).
+        """
+        problem, all_off = self.problem, -np.ones((1, 1, self.graph.n_spins))
+        if len(self.noise):
+            factors = 1 / self.scales[None, None]
+            couplings = problem.couplings * self.graph.pair_sums(factors, factors)
+            problem = replace(problem, fields=problem.fields * factors[0], couplings=couplings)
+        biases, weights = -2 * problem.local_fields(all_off)[0, 0], -4 * problem.couplings[0]
+        biases.flags.writeable = weights.flags.writeable = False
+        return biases, weights
 
     def to_state(self) -> State:
-        problem = self.problem
-        return graph_state(self.graph) | {
-            "n_visible": np.array(self.n_visible),
-            "fields": problem.fields[0],
-            "couplings": problem.couplings[0],
-            "gamma": np.array(float(problem.gamma)),
-            "centre": self.centre,
-        }
+        problem, mixed = self.problem, State()
+        if self.kinds:
+            mixed = {
+                "kinds": np.array(self.kinds.codes),
+                "noise": self.noise,
+                "floors": self.floors,
+            }
+        return (
+            graph_state(self.graph)
+            | mixed
+            | {
+                "n_visible": np.array(self.n_visible),
+                "fields": problem.fields[0],
+                "couplings": problem.couplings[0],
+                "gamma": np.array(float(problem.gamma)),
+                "centre": self.centre,
+            }
+        )
 
     @classmethod
     def from_state(cls, state: State, graph: Graph | None = None) -> "Machine":
@@ -121,7 +177,13 @@ class Machine:
         problem = Problem(
             graph, fields[None], couplings[None], np.zeros(1), 1.0, float(state["gamma"])
         )
-        return cls(problem, int(state["n_visible"]), state["centre"])
+        machine = cls(problem, int(state["n_visible"]), state["centre"])
+        if "kinds" not in state:
+            return machine
+        if state["kinds"].clip(1).sum() != machine.n_visible:
+            raise ValueError("the kinds of unit do not fit the graph")
+        kinds = Kinds.of(state["kinds"])
+        return replace(machine, kinds=kinds, noise=state["noise"], floors=state["floors"])
 
 
 def stack(rbms: list[Machine]) -> Machine:
@@ -135,6 +197,7 @@ def stack(rbms: list[Machine]) -> Machine:
     biases = [first.centred_biases] + [rbm.centred_biases[rbm.n_visible :] for rbm in rbms[1:]]
     centre = [first.centre] + [rbm.centre[rbm.n_visible :] for rbm in rbms[1:]]
     couplings = [first.problem.couplings[0]] + [rbm.problem.couplings[0] / 2 for rbm in rbms[1:]]
-    return Machine.centred(
+    deep = Machine.centred(
         LayeredGraph(sizes), first.n_visible, *map(np.concatenate, (biases, couplings, centre))
     )
+    return replace(first, problem=deep.problem, centre=deep.centre)

@@ -29,6 +29,14 @@ class Limits(NamedTuple):
             couplings=problem.couplings.clip(-coupling, coupling),
         )
 
+    def weakened(self, problem: Problem) -> Problem:
+        """A copy that is weak enough for nine couplings in ten, with the rest cut."""
+        strong = np.quantile(np.append(np.abs(problem.couplings), 1e-12), 0.9)
+        scale = min(1.0, np.max(self.coupling) / max(problem.beta * strong, 1e-12))
+        return self.clip(
+            replace(problem, fields=scale * problem.fields, couplings=scale * problem.couplings)
+        )
+
 
 class Plan(NamedTuple):
     """What a device would need for one batch of problems. Times are QPU seconds."""

@@ -7,9 +7,11 @@ import numpy as np
 from qbm.ising import Array, Independent, Moments, Problem, Samples
 from qbm.ising.ensemble import draw_spins, uncoupled_log_z, uncoupled_means
 from qbm.ising.spectrum import MAX_QUBITS, Spectrum, spins_of
+from qbm.ising.summed import Summed
 from qbm.samplers.abilities import Abilities
 from qbm.samplers.base import Sampler, State, check_starts
 from qbm.samplers.kernels.enumeration import LANE_BITS, sum_moments, weigh_states
+from qbm.samplers.summed_exact import SummedEnumeration
 from qbm.support.errors import InputError
 
 MAX_ENUMERATED = 24
@@ -18,11 +20,16 @@ _MAX_STORED_STATES = 2**27
 
 def n_enumerated(problem: Problem) -> int:
     """The spins left to enumerate once the largest uncoupled set is summed out."""
+    if isinstance(problem, Summed):
+        return problem.n_spins
     return problem.n_spins - max(map(len, problem.graph.colours))
 
 
 def exact_cost(problem: Problem) -> float:
     """Roughly the nanoseconds that one row takes; infinite past the limits."""
+    if isinstance(problem, Summed):
+        listed = problem.n_spins <= MAX_ENUMERATED
+        return 2.0**problem.n_spins * 10 * problem.kinds.n_units if listed else np.inf
     if problem.graph.n_edges == 0:
         return 0.0
     if problem.gamma > 0:
@@ -48,6 +55,8 @@ def check_exact(problem: Problem) -> None:
 def exact_log_z(problem: Problem) -> Array:
     """ln Z (batch,), offset included."""
     check_exact(problem)
+    if isinstance(problem, Summed):
+        return SummedEnumeration(problem).log_z
     if problem.graph.n_edges == 0:
         return uncoupled_log_z(problem)
     if problem.gamma > 0:
@@ -104,8 +113,11 @@ class Enumeration:
         return spins
 
 
-def solve(problem: Problem) -> Independent | Enumeration | Spectrum:
+def solve(problem: Problem) -> Independent | Enumeration | Spectrum | SummedEnumeration:
     """The distribution in closed form."""
+    if isinstance(problem, Summed):
+        check_exact(problem)
+        return SummedEnumeration(problem)
     if problem.graph.n_edges == 0:
         return Independent(problem, uncoupled_means(problem))
     check_exact(problem)

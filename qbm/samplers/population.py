@@ -20,12 +20,15 @@ import numpy as np
 
 from qbm.ising import Array, Problem, Samples, WorldLines
 from qbm.ising.ensemble import Averages, draw_spins, normalised, resample
-from qbm.samplers.abilities import Abilities, Limits
+from qbm.ising.summed import Summed
+from qbm.samplers.abilities import Abilities
 from qbm.samplers.annealing import Annealer
 from qbm.samplers.base import MAX_READS, MAX_SWEEPS, Sampler, State
 from qbm.samplers.jumps import Chains, jump
 from qbm.samplers.marginal import Marginal
 from qbm.samplers.quantum_annealing import QuantumAnnealer
+from qbm.samplers.summed_marginal import marginal_of
+from qbm.samplers.summed_samplers import BlockGibbs
 from qbm.support.errors import InputError, check_count
 from qbm.support.state import nest, unnest
 
@@ -120,7 +123,7 @@ class Population(Sampler):
     def read(
         self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
     ) -> tuple[Samples, State]:
-        marginal, step = Marginal(problem), int(state.get("step", 0))
+        marginal, step = marginal_of(problem), int(state.get("step", 0))
         state = state | {"step": np.array(step + 1)}
         data = np.empty((0, problem.n_spins)) if initial is None else initial[0]
         if len(data) > _MOST_DATA_CENTRES:
@@ -158,6 +161,8 @@ class Population(Sampler):
         return _weighted(swept, marginal, chains, log_weights), state
 
     def _sweeper(self, problem: Problem) -> Sampler:
+        if isinstance(problem, Summed):
+            return BlockGibbs()
         if self.annealer and self.annealer.abilities.sweep:
             return self.annealer
         return QuantumAnnealer(start=1.0) if problem.gamma > 0 else Annealer(start=1.0)
@@ -165,7 +170,8 @@ class Population(Sampler):
     def _sweep(
         self, problem: Problem, starts: Array, n_sweeps: int, rng: np.random.Generator
     ) -> Samples:
-        sweep = self._sweeper(problem).abilities.sweep
+        sweeper = self._sweeper(problem)
+        sweep = sweeper.sweep if isinstance(sweeper, BlockGibbs) else sweeper.abilities.sweep
         assert sweep
         return sweep(problem, starts[None], n_sweeps, rng)
 
@@ -177,7 +183,8 @@ class Population(Sampler):
 
     def _first_chains(self, marginal: Marginal, state: State, rng: np.random.Generator) -> State:
         sampler = self._sweeper(marginal.problem).with_reads(self.n_reads)
-        reads, _ = sampler.read(marginal.problem, unnest("annealer", state), rng)
+        own = unnest("annealer", state) if self.annealer and self.annealer.abilities.sweep else {}
+        reads, _ = sampler.read(marginal.problem, own, rng)
         chains = Chains.weighed(marginal, _slices(reads)[..., marginal.kept])
         return {
             "chains": chains.spins,
@@ -191,7 +198,7 @@ class Population(Sampler):
         annealer = annealer.with_reads(self.n_anneals)
         own = annealer.calibrate(problem, unnest("annealer", state), rng)
         limits = annealer.abilities.limits(own)
-        reads, own = annealer.read(_scaled(problem, limits) if limits else problem, own, rng)
+        reads, own = annealer.read(limits.weakened(problem) if limits else problem, own, rng)
         anneals = reads.spins[0].repeat(reads.counts[0].astype(int), axis=0)
         if limits:  # they are reads of another model
             anneals = self._sweep(problem, anneals[:, None], _SETTLING_SWEEPS, rng).spins[0]
@@ -222,7 +229,7 @@ def _weighted(swept: Samples, marginal: Marginal, chains: Chains, log_weights: A
     problem, log_weights = marginal.problem, log_weights[None]
     if swept.for_moments:
         return replace(swept, log_weights=log_weights).raw()
-    if problem.gamma > 0 or chains.spins.shape[1] > 1:
+    if problem.gamma > 0 or chains.spins.shape[1] > 1 or isinstance(problem, Summed):
         return replace(swept, log_weights=log_weights)
     means = np.tanh(np.float32(-problem.beta) * chains.fields[:, 0])
     values = marginal.joined(chains.spins[:, 0], means)[None]
@@ -250,11 +257,3 @@ def _average(state: State, **figures: float) -> None:
 def _count(state: State, **counts: int) -> None:
     for name, count in counts.items():
         state[f"shown/{name}"] = np.array(int(state.get(f"shown/{name}", 0)) + count)
-
-
-def _scaled(problem: Problem, limits: Limits) -> Problem:
-    """A copy that a device can hold: weak enough for nine couplings in ten, with the rest cut."""
-    strong = np.quantile(np.append(np.abs(problem.couplings), 1e-12), 0.9)
-    scale = min(1.0, np.max(limits.coupling) / max(problem.beta * strong, 1e-12))
-    weaker = replace(problem, fields=scale * problem.fields, couplings=scale * problem.couplings)
-    return limits.clip(weaker)

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import dimod
 import numpy as np
 
+from qbm.ising.kinds import Kinds
 from qbm.samplers.account import Account
 from qbm.samplers.annealing import Annealer
 from qbm.samplers.base import Sampler
@@ -21,6 +22,7 @@ from qbm.samplers.hardware.devices import DWave, StructuredSampler, Virtual, str
 from qbm.samplers.neal import Neal
 from qbm.samplers.population import Population
 from qbm.samplers.quantum_annealing import QuantumAnnealer
+from qbm.samplers.summed_samplers import BlockGibbs, ThroughIsing
 from qbm.samplers.tempering import ParallelTempering
 from qbm.support.errors import InputError, unknown
 from qbm.support.settings import parse_settings
@@ -122,6 +124,33 @@ def for_training(sampler: Sampler) -> Sampler:
         return sampler
     wanted = bool(sampler.abilities.sweep) if sampler.population is None else sampler.population
     return Population.around(sampler) if wanted else sampler
+
+
+def for_kinds(sampler: Sampler, kinds: Kinds) -> Sampler:
+    """What stands for a training sampler on a machine with these kinds of unit."""
+    if isinstance(sampler, BlockGibbs | ThroughIsing) or sampler.abilities.exact:
+        return sampler
+    notes = ["Gaussian units summed out"] * bool(len(kinds.gaussian))
+    if isinstance(sampler, Population):
+        if (inner := sampler.annealer) is None or isinstance(inner, ThroughIsing):
+            return sampler
+        notes += ["categorical units as independent bits"] * bool(len(kinds.categorical))
+        label = f"{inner} ({', '.join(notes)})"
+        return replace(sampler, annealer=ThroughIsing(inner=inner, propose=True, label=label))
+    if isinstance(sampler, Gibbs | ContrastiveDivergence):
+        return BlockGibbs(
+            label=str(sampler), n_reads=sampler.n_reads, n_sweeps=sampler.n_sweeps,
+            burn_in=getattr(sampler, "burn_in", 0), from_data=sampler.abilities.needs_data,
+        )  # fmt: skip
+    if sampler.abilities.cost or sampler.abilities.needs_data:
+        raise InputError(
+            f"{sampler} cannot sample categorical or Gaussian units as they are: their Ising form"
+            " is beyond a device's range, and has no rows to start from. Let it propose states,"
+            " with population=true, or make all units binary, with numbers='codes'."
+        )
+    notes += ["categorical units under a one-hot penalty"] * bool(len(kinds.categorical))
+    label = "fresh anneals by " * bool(sampler.abilities.sweep) + f"{sampler} ({', '.join(notes)})"
+    return ThroughIsing(inner=sampler, propose=False, label=label, n_reads=sampler.n_reads)
 
 
 def without_population(sampler: SamplerLike) -> Sampler:

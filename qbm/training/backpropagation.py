@@ -1,7 +1,7 @@
 """Fine-tuning a stack of RBMs as a feed-forward classifier. One update is one epoch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -35,6 +35,8 @@ class BackpropagationStage:
 
     The `classic` recipe has sigmoid outputs, squared error and momentum at a constant rate.
     Otherwise it is softmax, cross-entropy and Adam at a rate that falls to zero.
+
+    `initial` holds the first RBM, which fills missing cells, and any layers to go on from.
     """
 
     rbms: list[Machine]
@@ -46,16 +48,25 @@ class BackpropagationStage:
     ridge: float
     classic: bool
     seed: int
+    initial: State = field(default_factory=dict)
 
     def length(self, state: State) -> int:
         return self.n_updates
 
     def start(self) -> State:
+        kept = nest("first", unnest("first", self.initial))
+        if layers := layers_of(self.initial):
+            return kept | state_of(layers)
         layers = recognition_layers(self.rbms)
         features = np.concatenate([top_features(layers, chunk) for chunk in self.rows.chunks()])
-        gram = features.T @ features + self.ridge * len(features) * np.eye(features.shape[1])
-        weights = np.linalg.pinv(gram, hermitian=True) @ features.T @ self.one_hot
-        return state_of([*layers, (weights, np.full((1, weights.shape[1]), -0.5))])
+        counted = (
+            features.T
+            if self.rows.weights is None
+            else features.T * (self.rows.weights / self.rows.weights.mean())
+        )
+        gram = counted @ features + self.ridge * len(features) * np.eye(features.shape[1])
+        weights = np.linalg.pinv(gram, hermitian=True) @ counted @ self.one_hot
+        return kept | state_of([*layers, (weights, np.full((1, weights.shape[1]), -0.5))])
 
     def update(self, state: State, step: int) -> State:
         """Parameters are views of one single-precision vector: small steps are mostly overhead."""
@@ -80,18 +91,20 @@ class BackpropagationStage:
                 speed = averages["speed"] = momentum(step) * speed - self.learning_rate * gradient
                 values += speed
             else:
-                rate = self.learning_rate * (1 - step / self.n_updates)
+                rate = self.learning_rate * (1 - step % self.n_updates / self.n_updates)
                 values[:], averages = adam(
                     "adam", values.astype(float), gradient + decay * values, rate, count, averages
                 )
         check_finite([values], step)
-        return {name: view.astype(float) for name, view in views.items()} | nest(
-            "optimiser", averages
+        return (
+            state
+            | {name: view.astype(float) for name, view in views.items()}
+            | nest("optimiser", averages)
         )
 
     def _batches(self, step: int) -> Iterator[tuple[int, Array, Array]]:
         """The number, inputs and targets of each batch of this pass. Many are fetched at once."""
-        batches = Batches(self.rows.n_rows, _BATCH_SIZE, self.seed, "backpropagation")
+        batches = Batches(self.rows, _BATCH_SIZE, self.seed, "backpropagation")
         counts = range(step * batches.per_pass, (step + 1) * batches.per_pass)
         for first in range(0, len(counts), _FETCHED_AT_ONCE):
             indices = [batches.indices(count) for count in counts[first : first + _FETCHED_AT_ONCE]]

@@ -12,7 +12,7 @@ from qbm.training.stages import Stage
 
 Record = dict[str, Any]
 SECONDS_BETWEEN_CHECKPOINTS = 10.0
-_SECONDS_BEFORE_A_BAR = 2.0
+SECONDS_BEFORE_A_BAR = 2.0
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Loop:
                 raise
 
     def _run(self, check: Callable[[], None]) -> None:
-        with progress_bar(_SECONDS_BEFORE_A_BAR) as show:
+        with progress_bar(SECONDS_BEFORE_A_BAR) as show:
             for k in range(max(len(self.progress.states) - 1, 0), self.n_stages):
                 stage = self.stage(k, self.progress.states[:k])
                 title = "Training" + f", stage {k + 1} of {self.n_stages}" * (self.n_stages > 1)

@@ -7,11 +7,14 @@ import numpy as np
 from scipy.special import softmax
 
 from qbm.core import EachChoice, FreeEnergies, Gradient, Sampling, free_energy_and_grad
+from qbm.core.sampling import training_sampler
 from qbm.evaluation.costs import enumerates
 from qbm.ising import Array, Moments, Problem
 from qbm.ising.ensemble import draw_spins
 from qbm.ising.spectrum import likelihood_derivatives
+from qbm.models.holes import with_draws, with_means
 from qbm.models.machine import Machine
+from qbm.models.summing import can_be_summed, free_problem
 from qbm.samplers import Gibbs, Limits, Population, QuantumAnnealer, Sampler
 from qbm.samplers.exact import check_exact, exact_cost
 from qbm.samplers.registry import for_training
@@ -21,10 +24,19 @@ from qbm.support.state import State, nest, unnest
 DATA_PHASES = ("auto", "exact", "sampler", "mean-field")
 _SWEEPS_PER_ROW = 100  # of an annealer, or their like in mean field
 _READS_PER_ROW = 2
+_MOST_SPINS_FOR_EXACT_HOLES = 12
 
 
 class Objective(Protocol):
-    """`visible` (rows, n_visible) holds the batch as spins, or as their means for grey data."""
+    """`visible` (rows, n_visible) holds the batch as spins, or as their means for grey data.
+
+    It is NaN where a cell is missing.
+    """
+
+    @property
+    def weight(self) -> float:
+        """Of the model's own moments in the gradient."""
+        ...
 
     def gradient(
         self, machine: Machine, visible: Array, state: State, rng: np.random.Generator
@@ -69,15 +81,20 @@ class Generative:
     """-ln P(v) = F(clamped to v) - F. With gamma > 0 this is the Golden-Thompson bound on it.
 
     With `binarise`, grey values are drawn afresh at every update, as their score assumes.
+    Missing cells are drawn from the machine, with the seen ones clamped; the sampler "exact" sums
+    them out where it can.
     """
+
+    weight = 1.0
 
     def __init__(
         self, machine: Machine, sampler: Sampler, data_phase: str = "auto", binarise: bool = False
     ) -> None:
         check_choice("data_phase", data_phase, DATA_PHASES)
         self._clamp, self._binarise = machine.visible_clamp(), binarise
-        self._sampler = for_training(sampler)
-        self._model, self._abilities = machine.problem, self._sampler.abilities
+        self._model = free_problem(machine)
+        self._sampler = training_sampler(sampler, self._model)
+        self._abilities = self._sampler.abilities
         self._any_row = self._clamp.apply(machine.problem, np.zeros((1, 1, machine.n_visible)))
         cost, quantum = exact_cost(self._any_row), machine.problem.gamma > 0
         if cost == 0 or (
@@ -92,7 +109,13 @@ class Generative:
         if data_phase == "exact":
             check_exact(self._any_row)
         self.data_phase = data_phase
-        self._data_sampler = _for_clamped_rows(self._sampler, quantum)
+        self._data_sampler = _for_clamped_rows(for_training(sampler), quantum)
+        self._sums_holes = (
+            self._abilities.exact
+            and data_phase == "exact"
+            and can_be_summed(machine)
+            and len(machine.graph.colours[0]) <= _MOST_SPINS_FOR_EXACT_HOLES
+        )
 
     def samplers(self) -> dict[str, tuple[Sampler, Problem]]:
         used = {"model": (self._sampler, self._model), "data": (self._data_sampler, self._any_row)}
@@ -117,18 +140,20 @@ class Generative:
         self, machine: Machine, visible: Array, state: State, rng: np.random.Generator
     ) -> tuple[Gradient, State]:
         samplings = self.samplings(state, rng)
-        data = self.clamped(machine, self._binarised(visible, rng), samplings)
+        data = self.clamped(machine, self._drawn(machine, visible, rng), samplings)
         free = free_energy_and_grad(machine, sampler=samplings["model"], near=data)
         return data.grad() - free.grad(), states_of(samplings)
 
     def goal(self, machine: Machine, visible: Array, rng: np.random.Generator) -> Moments:
         local = Sampling(_for_clamped_rows(Population(), machine.problem.gamma > 0), rng)
         samplings = {"data": local} if self.data_phase == "sampler" else {}
-        found = self.clamped(machine, self._binarised(visible, rng), samplings).grad()
+        found = self.clamped(machine, self._drawn(machine, visible, rng), samplings).grad()
         return Moments(found.fields[None], found.couplings[None])
 
-    def _binarised(self, visible: Array, rng: np.random.Generator) -> Array:
-        return draw_spins(visible, rng).astype(visible.dtype) if self._binarise else visible
+    def _drawn(self, machine: Machine, visible: Array, rng: np.random.Generator) -> Array:
+        if self._binarise:
+            visible = draw_spins(visible, rng) + 0 * visible  # NaN stays NaN
+        return visible if self._sums_holes else with_draws(machine, visible, rng)
 
 
 def states_of(samplings: dict[str, Sampling]) -> State:
@@ -140,6 +165,7 @@ class QuantumLikelihood:
     """The true -ln P(v) of a transverse-field machine, by diagonalisation."""
 
     learn_gamma: bool
+    weight: float = 0.0
 
     def samplers(self) -> dict[str, tuple[Sampler, Problem]]:
         return {}
@@ -162,6 +188,20 @@ def each_class(machine: Machine, n_classes: int) -> EachChoice:
     return EachChoice(machine.graph, range(n_inputs), range(n_inputs, machine.n_visible))
 
 
+def guessed(machine: Machine, inputs: Array, models_rows: bool) -> Array:
+    """A classifier's inputs, with means in their holes. The class has no part in those.
+
+    They are the means given the seen cells, or the columns' own if it has no model of rows.
+    """
+    if not np.isnan(inputs).any():
+        return inputs
+    n_inputs = inputs.shape[1]
+    if not models_rows:
+        return np.where(np.isnan(inputs), (machine.centre * machine.scales)[:n_inputs], inputs)
+    rows = np.pad(inputs, ((0, 0), (0, machine.n_visible - n_inputs)), constant_values=np.nan)
+    return with_means(machine, rows)[:, :n_inputs]
+
+
 @dataclass(frozen=True)
 class Discriminative:
     """-ln P(class | input) = F(clamped to input and label) - F(clamped to the input), exactly.
@@ -180,17 +220,24 @@ class Discriminative:
         if self.generative is None:
             return None
         means, pairs = self.generative.goal(machine, visible, rng)
-        own, _ = Discriminative(self.labels).gradient(machine, visible, {}, rng)
+        own = self._own_gradient(machine, visible)
         return Moments(means + own.fields / self.weight, pairs + own.couplings / self.weight)
+
+    def _own_gradient(self, machine: Machine, visible: Array) -> Gradient:
+        inputs, label = np.split(visible, [self.labels.n_values], axis=1)
+        inputs, truth = guessed(machine, inputs, self.generative is not None), (label + 1) / 2
+        found = free_energy_and_grad(machine, self.labels, inputs)
+        gradient = found.grad((truth - softmax(-found.value, axis=1)) / len(visible))
+        hidden = np.einsum("rc,rch->h", truth, found.means) / len(visible)
+        seen = (
+            np.append(inputs.mean(axis=0), label.mean(axis=0)) / machine.scales[: machine.n_visible]
+        )
+        return replace(gradient, data_means=np.append(seen, hidden))
 
     def gradient(
         self, machine: Machine, visible: Array, state: State, rng: np.random.Generator
     ) -> tuple[Gradient, State]:
-        inputs, label = np.split(visible, [self.labels.n_values], axis=1)
-        found, truth = free_energy_and_grad(machine, self.labels, inputs), (label + 1) / 2
-        gradient = found.grad((truth - softmax(-found.value, axis=1)) / len(visible))
-        hidden = np.einsum("rc,rch->h", truth, found.means) / len(visible)
-        gradient = replace(gradient, data_means=np.append(visible.mean(axis=0), hidden))
+        gradient = self._own_gradient(machine, visible)
         if self.generative is None:
             return gradient, state
         extra, state = self.generative.gradient(machine, visible, state, rng)

@@ -70,23 +70,27 @@ class BoltzmannStage:
         rng, state = stream(self.seed, f"{self.name} prepare"), self.initial.to_state()
         state |= nest("samplers", first_state(self.objective, rng))
         state["owner"] = np.array(self.owner)
-        optimiser = self.optimiser.first_state(self.initial.graph, lambda: self._some_rows(1024))
+
+        def some_rows() -> Array:
+            rows, means = self._some_rows(1024), (1 + self.initial.centre) / 2
+            return np.where(np.isnan(rows), means[: rows.shape[1]], rows)
+
+        optimiser = self.optimiser.first_state(self.initial.graph, some_rows)
         return (
             state | nest("optimiser", optimiser) | {"source": np.array(source_of(self.objective))}
         )
 
     def _some_rows(self, n_rows: int) -> Array:
         """At most that many, and at most a few million cells."""
-        order = stream(self.seed, "some rows").permutation(self.batches.n_rows)
+        order = self.batches.shuffled(stream(self.seed, "some rows"))
         return self.take(order[: min(n_rows, -(-(2**22) // self.initial.n_visible))])
 
     def plans(self, state: State) -> dict[str, Plan]:
-        batch_size = -(-self.batches.n_rows // self.batches.per_pass)
         return {
             name: cost.plan(
                 unnest(f"samplers/{name}", state),
                 sampler.n_reads,
-                batch_size if name == "data" else 1,
+                self.batches.size if name == "data" else 1,
             )
             for name, (sampler, _) in self.objective.samplers().items()
             if (cost := sampler.abilities.cost)
@@ -115,7 +119,7 @@ class BoltzmannStage:
         if 4 * max(couplings.max(initial=0), -couplings.min(initial=0)) > _LARGEST_WEIGHT:
             raise _diverged(f"a weight passed {_LARGEST_WEIGHT:g}", step)
         watch = followed(unnest("convergence", state), gradient)
-        watch = judged(self.schedule, watch, step, machine, self.batches.n_rows)
+        watch = judged(self.schedule, watch, step, machine, self.batches.rows.n_counted)
         after = machine.to_state() | nest("samplers", samplers) | nest("optimiser", optimiser)
         if gradient.limits:
             after["at_limit"] = np.array(
@@ -130,7 +134,9 @@ class BoltzmannStage:
         if "at_limit" in state:
             found["at_limit"] = float(state["at_limit"])
         machine = Machine.from_state(state, self.initial.graph)
-        gap, noise = gap_and_noise(unnest("convergence", state), machine, self.batches.n_rows)
+        gap, noise = gap_and_noise(
+            unnest("convergence", state), machine, self.batches.rows.n_counted
+        )
         return {
             "statistics": str(state["source"]),
             "moment_gap": gap,
@@ -142,7 +148,14 @@ class BoltzmannStage:
         visible = (2 * self._some_rows(2048) - 1).astype(sampling_precision(machine.graph))
         chains = unnest("samplers/model", state)
         return largest_miss(
-            machine, self.objective, visible, self.batches.n_rows, chains, self.length(state), rng
+            machine,
+            self.objective,
+            self.optimiser.weight_decay,
+            visible,
+            self.batches.rows,
+            chains,
+            self.length(state),
+            rng,
         )
 
 

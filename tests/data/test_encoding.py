@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import qbm
-from qbm.data.encoding import N_BINS, Encoding
+from qbm.data.encoding import Encoding
+from qbm.data.learning_columns import N_BINS
 
 KINDS = [
     st.booleans(),

@@ -1,0 +1,62 @@
+"""Choosing the weight decay on held-out training rows.
+
+One short run walks from a strong decay to a weak one, and its rate falls to zero at each. It stops
+once the held-out score has twice failed to rise. The real run then starts afresh, on all rows.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from qbm.ising import Array
+from qbm.support.console import progress_bar
+from qbm.support.state import State
+from qbm.training.loop import SECONDS_BEFORE_A_BAR
+from qbm.training.stages import Stage
+
+FEWEST_ROWS = 20
+_STRENGTHS = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)  # the decay times the number of rows
+_ONE_IN = 5
+_PATIENCE = 2
+
+
+def held_out_rows(
+    counted: Array, classes: Array | None, most: int, rng: np.random.Generator
+) -> Array:
+    """A fifth of the rows that are `counted` (n_rows,), or `most`, with each class in its share."""
+    order = rng.permutation(np.flatnonzero(counted))
+    if classes is not None:
+        order = order[np.argsort(classes[order], kind="stable")]
+    step = max(_ONE_IN, len(order) // most)
+    return order[step - 1 :: step]
+
+
+def try_decays(
+    stage: Callable[[float], Stage], score: Callable[[State], float], n_rows: int
+) -> list[dict[str, Any]]:
+    """A record for each decay tried. `stage(decay)` must repeat its schedule past its length."""
+    records: list[dict[str, Any]] = []
+    state: State = {}
+    with progress_bar(SECONDS_BEFORE_A_BAR) as show:
+        for k, strength in enumerate(_STRENGTHS):
+            started, built = time.process_time(), stage(strength / n_rows)
+            state, length = state or built.start(), built.length({})
+            for step in range(k * length, (k + 1) * length):
+                show("Choosing the weight decay", step, len(_STRENGTHS) * length)
+                state = built.update(state, step)
+            records.append({"weight_decay": strength / n_rows, "score": score(state)})
+            records[-1]["cpu_seconds"] = time.process_time() - started
+            if records.index(best_of(records)) + _PATIENCE == k:
+                break
+    return records
+
+
+def best_of(records: list[dict[str, Any]]) -> dict[str, Any]:
+    return max(records, key=lambda record: record["score"])
+
+
+def wants_more(records: list[dict[str, Any]]) -> bool:
+    """Whether the score still rose among the weakest decays, so that overfitting is no danger."""
+    return len(records) == len(_STRENGTHS) and records.index(best_of(records)) >= len(records) - 2
