@@ -69,7 +69,7 @@ def measure(case, size, sampler, n_updates, seed):
 def wine(case, size, training):
     data = load_wine(as_frame=True)
     table = data.data.assign(kind=data.target_names[data.target])
-    model = qbm.RBM(**training).fit(table)
+    model = qbm.RBM(numbers="codes", **training).fit(table)
     drawn, real = (
         rows["kind"].value_counts(normalize=True) for rows in (model.sample(20_000), table)
     )

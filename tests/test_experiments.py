@@ -23,6 +23,7 @@ TINY = {
     "modes": "--n-updates 3 --widths 6 --n-spin-rows 100 --other-samplers []"
     " --quantum-samplers sqa",
     "samplers": "--datasets bars-and-stripes --other-samplers cd --n-updates 5 --seconds 0.02",
+    "tables": "--preset quick --n-updates 10 --tables diabetes --sampler sa",
     "speed": "--effort 0.01 --n-repeats 1 --quantum-cells []",
 }
 

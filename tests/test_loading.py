@@ -28,8 +28,8 @@ TABLE = pd.DataFrame(
     [
         qbm.RBM(3, sampler=qbm.samplers.Gibbs(n_reads=9)),
         qbm.DBM((3, 2), n_pretrain_updates=2),
-        qbm.QBM(1, 0.5),
-        qbm.BoltzmannMachine(),
+        qbm.QBM(1, 0.5, numbers="codes"),
+        qbm.BoltzmannMachine(numbers="codes"),
         qbm.RBMClassifier(3),
         qbm.DBNClassifier((3, 2), 2),
     ],

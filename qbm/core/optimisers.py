@@ -47,7 +47,7 @@ def default_learning_rate(n_weights: int, gaussian: bool) -> float:
 
     Gaussian units need larger weights, which grow as their noise falls.
     """
-    return (0.1 if gaussian else 0.04) * min(1.0, 1024 / max(n_weights, 1)) ** 0.4
+    return (0.2 if gaussian else 0.04) * min(1.0, 1024 / max(n_weights, 1)) ** 0.4
 
 
 def default_weight_decay(n_rows: int) -> float:

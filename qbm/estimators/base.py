@@ -255,6 +255,9 @@ class Estimator(HoldsSampler, Reports):
             lambda decay: self._last_stage(earlier, None, kept, recipes.trial_course(self, decay)),
             lambda state: self._held_out_score(state, held_out).value,
             rows.n_counted,
+            afresh=self._role == "network",
+            # Neighbouring decays differ by about a nat from row to row, so less than this is noise.
+            tolerance=0.0 if is_classifier(self) else len(indices) ** -0.5,
         )
 
     def _take_sampler(self) -> None:

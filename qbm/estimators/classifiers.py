@@ -372,7 +372,7 @@ class DBNClassifier(Classifier):
             rbms,
             filled_rows(Machine.from_state(first), data.rows),
             self._one_hot(data.classes),
-            -(-n_epochs // 10) if course.name == "trial" else n_epochs,
+            -(-n_epochs // 4) if course.name == "trial" else n_epochs,
             self.backprop_rate or (0.1 if classic else 0.01),
             course.weight_decay,
             self.ridge,

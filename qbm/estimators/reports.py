@@ -45,7 +45,7 @@ class Reports(Learner):
     def trial_(self) -> pd.DataFrame:
         """The held-out score at each weight decay that was tried, if any were."""
         self._begun_states()
-        return pd.DataFrame(self._trial, columns=["weight_decay", "score", "cpu_seconds"])
+        return pd.DataFrame(self._trial, columns=["weight_decay", "score", "cpu_seconds", "chosen"])
 
     @property
     def n_updates_(self) -> int:

@@ -9,7 +9,7 @@ from qbm.evaluation.answers import DRAWS, EACH_ROW, Effort, Settled, annealed_sa
 from qbm.evaluation.free_energy import check_equilibrium
 from qbm.evaluation.inference import Questions, warn_of_draws, warn_of_rows
 from qbm.evaluation.missing import summed_batches
-from qbm.evaluation.path import Path
+from qbm.evaluation.path import Path, can_sweep
 from qbm.ising import Array, Problem
 from qbm.ising.ensemble import resample
 from qbm.ising.summed import Summed
@@ -112,10 +112,12 @@ class MixedQuestions:
     ) -> Array:  # fmt: skip
         values, effort = 2 * row[None] - 1, replace(DRAWS, fixed=n_sweeps)
         problem, questions = summed(self.machine, values), self
-        if sampler and (sampler.population or isinstance(sampler, Population)):
+        if sampler and isinstance(for_training(sampler), Population):
             population = for_kinds(for_training(sampler), problem.kinds)
             _, state = population.read(problem, population.prepare(problem, rng), rng)
             questions, sampler = replace(self, hints=state.get("anneals", state["scouts"])), None
+        elif sampler and can_sweep(sampler):  # Gibbs sweeps are what our kernels make
+            sampler = None
         if sampler.abilities.exact if sampler else DRAWS.enumerates(problem):
             check_exact(problem)
             kept = SummedEnumeration(problem).draw(n_draws, rng)

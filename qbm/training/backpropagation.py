@@ -91,7 +91,7 @@ class BackpropagationStage:
                 speed = averages["speed"] = momentum(step) * speed - self.learning_rate * gradient
                 values += speed
             else:
-                rate = self.learning_rate * (1 - step % self.n_updates / self.n_updates)
+                rate = self.learning_rate * (1 - step / self.n_updates)
                 values[:], averages = adam(
                     "adam", values.astype(float), gradient + decay * values, rate, count, averages
                 )

@@ -23,6 +23,7 @@ from qbm.training.objectives import Objective, first_state, source_of
 
 # A 0/1 weight of this size changes a probability by e^400, which no data can ask for.
 _LARGEST_WEIGHT = 400.0
+_GAUSSIAN_GAIN = 5  # about what its spread will be, once it is divided by a trained noise
 _THEN = "; then "
 
 
@@ -73,7 +74,8 @@ class BoltzmannStage:
 
         def some_rows() -> Array:
             rows, means = self._some_rows(1024), (1 + self.initial.centre) / 2
-            return np.where(np.isnan(rows), means[: rows.shape[1]], rows)
+            gains = np.where(self.initial.is_gaussian, _GAUSSIAN_GAIN, 1)[: rows.shape[1]]
+            return gains * np.where(np.isnan(rows), means[: rows.shape[1]], rows)
 
         optimiser = self.optimiser.first_state(self.initial.graph, some_rows)
         return (

@@ -1,7 +1,8 @@
 """Choosing the weight decay on held-out training rows.
 
 One short run walks from a strong decay to a weak one, and its rate falls to zero at each. It stops
-once the held-out score has twice failed to rise. The real run then starts afresh, on all rows.
+once the held-out score has twice been clearly under its best: a level score may only mean that
+nothing is learned yet. The real run then starts afresh, on all rows.
 """
 
 import time
@@ -20,6 +21,7 @@ FEWEST_ROWS = 20
 _STRENGTHS = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)  # the decay times the number of rows
 _ONE_IN = 5
 _PATIENCE = 2
+_CLEARLY = 0.05  # as a share of the best score, or in nats if that is less
 
 
 def held_out_rows(
@@ -34,27 +36,38 @@ def held_out_rows(
 
 
 def try_decays(
-    stage: Callable[[float], Stage], score: Callable[[State], float], n_rows: int
+    stage: Callable[[float], Stage],
+    score: Callable[[State], float],
+    n_rows: int,
+    afresh: bool,
+    tolerance: float,
 ) -> list[dict[str, Any]]:
-    """A record for each decay tried. `stage(decay)` must repeat its schedule past its length."""
+    """A record for each decay tried. `stage(decay)` must repeat its schedule past its length.
+
+    The strongest decay whose score is within `tolerance` of the best is "chosen".
+    Each starts `afresh` for a network, which does not come back from a decay that was too strong.
+    """
     records: list[dict[str, Any]] = []
     state: State = {}
     with progress_bar(SECONDS_BEFORE_A_BAR) as show:
         for k, strength in enumerate(_STRENGTHS):
             started, built = time.process_time(), stage(strength / n_rows)
-            state, length = state or built.start(), built.length({})
-            for step in range(k * length, (k + 1) * length):
-                show("Choosing the weight decay", step, len(_STRENGTHS) * length)
-                state = built.update(state, step)
+            state, length = built.start() if afresh or not k else state, built.length({})
+            for step in range(length):
+                show("Choosing the weight decay", k * length + step, len(_STRENGTHS) * length)
+                state = built.update(state, step if afresh else k * length + step)
             records.append({"weight_decay": strength / n_rows, "score": score(state)})
             records[-1]["cpu_seconds"] = time.process_time() - started
-            if records.index(best_of(records)) + _PATIENCE == k:
+            best = max(record["score"] for record in records)
+            clearly_less = best - _CLEARLY * min(abs(best), 1)
+            if k >= _PATIENCE and all(r["score"] < clearly_less for r in records[-_PATIENCE:]):
                 break
-    return records
+    chosen = next(record for record in records if record["score"] >= best - tolerance)
+    return [record | {"chosen": record is chosen} for record in records]
 
 
 def best_of(records: list[dict[str, Any]]) -> dict[str, Any]:
-    return max(records, key=lambda record: record["score"])
+    return next(record for record in records if record["chosen"])
 
 
 def wants_more(records: list[dict[str, Any]]) -> bool:

@@ -44,7 +44,11 @@ def test_a_spreadsheet_is_sampled_and_imputed_in_its_own_values(cli, survey):
         ["ward", "id", "dose", "smoker"]
     ]
     holes.to_csv("holes.csv", index=False)
-    assert "Row 2, column 'smoker' is missing" in cli("train", "holes.csv", status=2).stderr
+    refused = cli("train", "holes.csv", "--label", "smoker", status=2)
+    assert "Row 2, column 'smoker' is missing" in refused.stderr
+    cli("train", "holes.csv", *QUICK, "--updates", 300, "--test-fraction", 0, "--out", "holed")
+    assert printed(cli("impute", "holed", "holes.csv"))["smoker"].equals(survey["smoker"])
+    assert json.loads(cli("evaluate", "holed", "holes.csv", "--json").stdout)["rows"] == 200
     assert "50 of 200 rows" in cli("train", "holes.csv", *QUICK, "--drop-missing").stderr
     filled = printed(cli("impute", "run", "holes.csv"))
     assert filled.drop(columns="ward").equals(survey[["id", "dose", "smoker"]])
@@ -219,7 +223,7 @@ def test_audit(cli, tmp_path):
         (["train", "digits", "--sampler", "sa:num_sweep=5"], "Did you mean 'n_sweeps'"),
         (["train", "digits", "--set", "n_hiden=5"], "Did you mean 'n_hidden'"),
         (["train", "digits", "--hidden", 64, "--sampler", "exact"], "too large"),
-        (["train", "iris"], "must lie in [0, 1]"),
+        (["train", "iris", "--model", "qbm"], "binary units only"),
         (["train", "survey.csv", "--label", "smokr"], "Did you mean 'smoker'"),
         (["train", "digits", "--out", "."], "nothing is overwritten"),
         (["train", "--resume", "."], "no run.json"),

@@ -27,7 +27,7 @@ def test_named_sets(name, shape, baseline):
 
 
 def test_each_pass_takes_every_row_once():
-    batches = Batches(13, 5, 0, "test")
+    batches = Batches(Rows(np.eye(13)), 5, 0, "test")
     assert sorted(np.concatenate([batches.indices(step) for step in (3, 4, 5)])) == list(range(13))
 
 

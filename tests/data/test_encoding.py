@@ -30,13 +30,42 @@ def test_discrete_columns_come_back_whole_in_any_column_order(data):
     assert encoding.decode(units).to_dict("list") == table.to_dict("list")
 
 
-@given(NUMBERS)
-def test_numbers_keep_their_order_and_their_bin(values):
+@given(NUMBERS, st.sampled_from(["codes", "bins"]))
+def test_numbers_keep_their_order_and_their_bin(values, numbers):
     table = pd.DataFrame({"x": sorted(values)})
-    encoding = Encoding.learn(table)
+    encoding = Encoding.learn(table, numbers=numbers)
     units = encoding.encode(table)
-    assert units.shape[1] < N_BINS and (np.diff(units.sum(axis=1, dtype=int)) >= 0).all()
+    places = units @ np.arange(1, units.shape[1] + 1)
+    assert units.shape[1] <= N_BINS and (np.diff(places) >= 0).all()
     assert np.array_equal(encoding.encode(encoding.decode(units)), units)
+
+
+@given(st.lists(st.floats(-1e9, 1e9, width=32) | st.integers(0, 9), min_size=1, max_size=60))
+def test_any_numbers_have_units_and_a_finite_term(values):
+    table = pd.DataFrame({"x": values})
+    encoding = Encoding.learn(table, may_drop=False)
+    units, log_terms = encoding.encode_with_terms(table)
+    assert np.isfinite(log_terms).all() and not np.isnan(units[:, 0]).any()
+    if encoding.columns[0].kind != "count":
+        assert encoding.decode(units)["x"].tolist() == pytest.approx(
+            values, abs=1e-6 * np.ptp(values)
+        )
+
+
+def test_a_common_value_takes_one_bin(rng):
+    table = pd.DataFrame({"x": rng.lognormal(size=2000) * (rng.random(2000) < 0.08)})
+    counts = Encoding.learn(table, numbers="bins").encode(table).sum(axis=0)
+    assert len(counts) == N_BINS and counts[0] == (table.x == 0).sum() and np.ptp(counts[1:]) <= 1
+
+
+def test_a_new_level_is_missing_and_rare():
+    encoding = Encoding.learn(pd.DataFrame({"kind": list("abc") * 3, "n": [1, 2, 4] * 3}))
+    with pytest.warns(UserWarning, match="no training row had"):
+        units, terms = encoding.encode_with_terms(
+            pd.DataFrame({"kind": list("zaa"), "n": [1, 1, 40]})
+        )
+    assert np.isnan(units).sum(axis=1).tolist() == [3, 0, 3]
+    assert terms[:2] == pytest.approx([-np.log(10), 0]) and terms[2] < -20
 
 
 def test_identifiers_become_no_units(rng):
@@ -50,7 +79,7 @@ def test_identifiers_become_no_units(rng):
 
 def test_new_rows_cannot_change_the_rule():
     encoding = Encoding.learn(
-        pd.DataFrame({"x": [1.0, 2.0, 3.0], "kind": list("abc"), "on": [0, 1, 1]})
+        pd.DataFrame({"x": [1.0, 2.0, 3.0], "kind": list("abc"), "on": [0, 1, 1]}), numbers="codes"
     )
     with pytest.raises(qbm.InputError, match="cannot encode 'z'"):
         encoding.encode(pd.DataFrame({"x": [1.0], "kind": ["z"], "on": [1]}))
@@ -68,19 +97,19 @@ def test_new_rows_cannot_change_the_rule():
 @pytest.mark.parametrize(
     ("cells", "kind", "n_values"),
     [
-        (["Yes", "yes", "no", "maybe"], "category", 3),
-        (["T", "F", "N"], "category", 3),
-        ([1, "1", 2, "x"], "category", 3),
+        (["Yes", "yes", "no", "maybe"], "levels", 3),
+        (["T", "F", "N"], "levels", 3),
+        ([1, "1", 2, "x"], "levels", 3),
         (["N", "F"], "binary", 2),
         (["Yes", "yes"], "binary", 2),
-        ([Decimal("1.5"), Decimal(2), Decimal(7)], "ordered", 3),
+        ([Decimal("1.5"), Decimal(2), Decimal(7)], "real", 0),
     ],
 )
 def test_only_spellings_of_one_value_are_merged(cells, kind, n_values):
     table = pd.DataFrame({"c": cells})
     (column,) = (encoding := Encoding.learn(table)).columns
     assert (column.kind, len(column.values)) == (kind, n_values)
-    assert kind != "category" or (encoding.encode(table).sum(axis=1) == 1).all()
+    assert kind != "levels" or (encoding.encode(table).sum(axis=1) == 1).all()
 
 
 def test_filling_keeps_the_types_of_columns():

@@ -149,8 +149,8 @@ def test_rows_are_never_copied_whole():
 @pytest.mark.parametrize(
     ("model", "rows", "cause"),
     [
-        (qbm.RBM(), PATTERNS * 16, r"\[0, 1\], but has 16"),
-        (qbm.RBM(), [[0, 1], [np.nan, 0]], "NaN at row 1, column 0"),
+        (qbm.RBM(numbers="bits"), PATTERNS, "Did you mean 'bins'"),
+        (qbm.RBM(), [[0, 1], [np.inf, 0]], "inf at row 1, column 0"),
         (qbm.RBM(learning_rate=100), PATTERNS, "learning_rate"),
         (qbm.RBM(sampler="nael"), PATTERNS, "Did you mean 'neal'"),
         (qbm.RBM(sampler="sa:num_sweep=5"), PATTERNS, "Did you mean 'n_sweeps'"),
@@ -171,7 +171,9 @@ def test_bad_input_does_not_cost_an_earlier_fit():
     model = qbm.RBM(3, sampler="cd", n_updates=3).fit(PATTERNS)
     before = model.score(PATTERNS)
     with pytest.raises(qbm.InputError):
-        model.fit([[2, 2]])
+        model.fit([[2, np.inf]])
+    with pytest.raises(qbm.InputError, match=r"\[0, 1\], but has 16"):
+        model.score(PATTERNS * 16)
     with pytest.raises(qbm.InputError, match="has 2 features"):
         model.score([[1, 1]])
     assert model.score(PATTERNS) == before

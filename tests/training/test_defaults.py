@@ -31,14 +31,14 @@ def test_wine_keeps_the_shares_of_its_classes():
     wine = load_wine(as_frame=True)
     table = wine.data.assign(kind=wine.target_names[wine.target])
 
-    def error(sampler):
-        drawn = qbm.RBM(sampler=sampler, random_state=0).fit(table).sample(3000)
+    def error(sampler, numbers):
+        drawn = qbm.RBM(sampler=sampler, numbers=numbers, random_state=0).fit(table).sample(3000)
         shares = (rows["kind"].value_counts(normalize=True) for rows in (drawn, table))
         return next(shares).sub(next(shares), fill_value=0).abs().max()
 
-    assert error("neal") < 0.05
+    assert error("neal", "auto") < 0.05 and error("neal", "codes") < 0.05
     with pytest.warns(ConvergenceWarning, match="misses the data's moments.* by up to 0.[2-9]"):
-        assert error("sa:population=false") > 0.2
+        assert error("sa:population=false", "codes") > 0.2
 
 
 @pytest.mark.parametrize(("kind", "width"), [(qbm.RBM, 500), (qbm.DBM, 200)])
