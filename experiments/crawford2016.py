@@ -70,9 +70,12 @@ def grid(s):
         SMALL_QBM: quantum | {"beta": s.beta, "n_hidden": [3, 3]},
         "tabular": {"learning_rate": 1.0},
     }
+    # A name alone is the label, unless two arms share it.
+    given = dict.fromkeys((s.sampler, *s.other_samplers))
+    names = ["sqa", *(text.partition(":")[0] for text in given)]
     sampled = {
-        f"DBM by {name.partition(':')[0]}": deep | {"sampler": name}
-        for name in (s.sampler, *s.other_samplers)
+        f"DBM by {name if names.count(name) == 1 else repr(text)}": deep | {"sampler": text}
+        for name, text in zip(names[1:], given, strict=True)
     }
     sampled["DBM by sqa"] = deep | {"gamma": 0.01, "sampler": s.quantum_sampler}
     sampled["QBM by sqa"] = quantum | {"beta": s.beta, "sampler": s.quantum_sampler}

@@ -45,3 +45,11 @@ def test_a_script_writes_its_tables_and_figures(name, tmp_path, monkeypatch, cap
     result = json.loads(capsys.readouterr().out)
     assert {".csv", ".png", ".pdf", ".json"} <= {Path(file).suffix for file in result["files"]}
     assert result["tables"] and all(result["tables"].values())
+
+
+def test_no_arm_of_crawford_replaces_another():
+    script = runpy.run_path(str(FOLDER / "crawford2016.py"))
+    for text in ("sa:n_sweeps=500", "sqa"):
+        settings = script["Settings"](sampler=text)
+        used = {trial.settings.get("sampler") for trial in script["grid"](settings)}
+        assert used == {None, text, "sa", settings.quantum_sampler}

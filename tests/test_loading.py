@@ -181,3 +181,16 @@ def test_agents_of_format_2_keep_their_values_and_learn_on(name, tmp_path):
     maze, samples = qbm.rl.Maze("R.."), "sweep" if name == "chimera" else "explore"
     assert agent.learn(maze, 600, samples).history_["fidelity"].iloc[-1] == 1
     assert name == "chimera" or len(agent._state["play/memory"]) == 640
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_dates_survive_as_classes_and_as_nodes(unit, tmp_path):
+    days = pd.date_range("2026-01-01", periods=4, unit=unit)
+    labels = pd.Series(days[PATTERNS[:, 0]])
+    qbm.RBMClassifier(2, "discriminative", n_updates=200).fit(PATTERNS, labels).save(tmp_path / "c")
+    assert qbm.load(tmp_path / "c").score(PATTERNS, labels) == 1
+    assert (qbm.load(tmp_path / "c").predict(PATTERNS) == labels).all()
+    for nodes in (list(days), list(days.date)):
+        model = qbm.BoltzmannMachine(nx.path_graph(nodes), sampler="exact", n_updates=1)
+        model.fit(PATTERNS).save(tmp_path / "m")
+        assert list(qbm.load(tmp_path / "m").to_bqm().variables) == nodes

@@ -26,6 +26,7 @@ from qbm.evaluation.likelihood import independent_baseline
 from qbm.samplers import from_command_line, resolve
 from qbm.support.console import print_json, print_table, progress_bar, say
 from qbm.support.errors import InputError
+from qbm.support.processes import parallel
 from qbm.support.settings import split_samplers
 from qbm.support.spreadsheets import write_csv
 
@@ -64,8 +65,8 @@ def compare(
     with output_folder(out, f"compare-{data.name}") as folder, progress_bar() as show:
         runs: list[dict[str, Any]] = []
         show("Training", 0, len(jobs))
-        parallel = joblib.Parallel(n_jobs or -1, return_as="generator", batch_size=1)
-        found = parallel(joblib.delayed(work)(model, data) for work, _, model, _ in jobs)
+        calls = (joblib.delayed(work)(model, data) for work, _, model, _ in jobs)
+        found = parallel(n_jobs or -1, "generator")(calls)
         for (_, name, _, seed), result in zip(jobs, found, strict=True):
             runs.append({"model" if classify else "sampler": name, "seed": seed} | result)
             show("Training", len(runs), len(jobs))

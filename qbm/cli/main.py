@@ -71,8 +71,11 @@ def train(
         ),
     ] = None,
     validation: Annotated[
-        float, Option(min=0, max=0.9, help="The share of training rows to track.")
-    ] = 0.0,
+        str | None,
+        Option(
+            metavar="SHARE|FILE", help="Rows to track: a share of the training rows, or a file."
+        ),
+    ] = None,
     out: o.OutFolder = None,
     resume: Annotated[Path | None, Option(help="Finish the run in this folder.")] = None,
     dry_run: Annotated[
@@ -94,6 +97,8 @@ def train(
     header: o.Header = None,
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    transpose: o.Transpose = False,
     json: o.Json = False,
 ) -> None:
     """Train one model, with checkpoints, and score it on the test rows."""
@@ -118,7 +123,9 @@ def train(
     choice = models.choose(
         model or ("rbm-classifier" if label else "rbm"), hidden, updates, seed, settings, graph
     )
-    run = training.Run(source, choice, sampler, validation, qpu_budget, keep_answers)
+    run = training.Run(
+        source, choice, sampler, training.share_or_file(validation), qpu_budget, keep_answers
+    )
     training.rehearse(run, json) if dry_run else training.start(run, out, json)
 
 
@@ -155,6 +162,8 @@ def compare(
     header: o.Header = None,
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    transpose: o.Transpose = False,
     json: o.Json = False,
 ) -> None:
     """Train with several samplers and seeds, and write a table and a figure."""
@@ -177,6 +186,8 @@ def evaluate(
     header: o.Header = None,
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    transpose: o.Transpose = False,
     json: o.Json = False,
 ) -> None:
     """The log-likelihood or accuracy on a data set's test rows, or on all rows of a file."""
@@ -221,6 +232,8 @@ def predict(
     header: o.Header = None,
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    transpose: o.Transpose = False,
     json: o.Json = False,
 ) -> None:
     """Add a classifier's prediction and class probabilities to each row."""
@@ -244,6 +257,8 @@ def impute(
     header: o.Header = None,
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    transpose: o.Transpose = False,
     json: o.Json = False,
 ) -> None:
     """Fill each missing cell from the rest of its row."""

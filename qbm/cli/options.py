@@ -9,9 +9,7 @@ _FILES = "Your own files"
 
 Data = Annotated[
     str,
-    Argument(
-        help="digits, bars-and-stripes, mnist, ... or a CSV, TSV, xlsx, Parquet, npy or npz file."
-    ),
+    Argument(help="digits, mnist, ... or a file: text, xlsx, Parquet, NumPy, MATLAB or IDX."),
 ]
 Model = Annotated[Path, Argument(help="A .qbm file, or a run's folder.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
@@ -56,6 +54,18 @@ Header = Annotated[
 Decimal = Annotated[
     str | None, Option(help="The decimal mark, if unclear.", rich_help_panel=_FILES)
 ]
+Separator = Annotated[
+    str | None, Option(help="One of , ; | tab space, if unclear.", rich_help_panel=_FILES)
+]
 Sheet = Annotated[
-    str | None, Option(help="The worksheet, if there are several.", rich_help_panel=_FILES)
+    str | None,
+    Option(
+        "--sheet",
+        "--array",
+        help="The worksheet or the array, if there are several.",
+        rich_help_panel=_FILES,
+    ),
+]
+Transpose = Annotated[
+    bool, Option("--transpose", help="Each column is one example.", rich_help_panel=_FILES)
 ]

@@ -12,9 +12,11 @@ from sklearn.base import is_classifier
 
 import qbm
 from qbm.cli.scores import score
-from qbm.data.cells import Reading, is_missing
-from qbm.data.files import as_table, check_width, check_writable, write_file
+from qbm.data.cells import Reading
+from qbm.data.files import as_table, matched
+from qbm.data.levels import is_missing
 from qbm.data.sources import Source, check_labels
+from qbm.data.writing import check_writable, write_file
 from qbm.estimators.base import Estimator
 from qbm.support.console import print_json, print_table, say
 from qbm.support.errors import InputError, unknown
@@ -80,7 +82,7 @@ def _read(model: Any, source: Source, label: str | None = None) -> tuple[Any, An
     def reading(name: str) -> Reading:
         if name == label or not columns:
             return "auto"
-        if name not in columns or not columns[name].width:
+        if name not in columns or columns[name].kind == "identifier":
             return "verbatim"
         # A column that was text in training is text now, even if these rows have only digits in it.
         named = any(map(is_missing, columns[name].values))
@@ -93,9 +95,7 @@ def _read(model: Any, source: Source, label: str | None = None) -> tuple[Any, An
     if columns or source.label or source.drop_missing:
         rows = as_table(rows)
     if columns:
-        check_width(
-            rows, [*columns, *source.ignore, str(label), str(getattr(model, "label_name_", ""))]
-        )
+        rows = matched(rows, columns, [*source.ignore, label, getattr(model, "label_name_", "")])
     which = "X_test" if part else "all rows of the file, training rows too if it holds them"
     return rows, parts.get(f"y{part}"), which
 

@@ -14,8 +14,9 @@ from qbm.data.sources import Source, hold_out
 from qbm.samplers import SamplerLike, configure, from_command_line, resolve
 from qbm.support.archive import FORMAT_VERSION
 from qbm.support.console import print_json, print_table, say
-from qbm.support.errors import InputError
+from qbm.support.errors import InputError, check_number
 from qbm.support.files import claimed, contents, read_json, write_json
+from qbm.support.settings import parse_value
 from qbm.support.spreadsheets import write_csv
 from qbm.training.run import CHECKPOINT_FILE, MODEL_FILE
 
@@ -28,7 +29,7 @@ class Run:
     source: Source
     choice: Choice
     sampler: str | None
-    validation: float
+    validation: float | str | None  # a share or a file; by default the data's own rows, if any
     qpu_budget: float | None
     keep_answers: bool
 
@@ -46,22 +47,39 @@ class Run:
         if self.choice.classifies:
             check_labelled(data.train_labels)
             check_labelled(data.test_labels)
-        rows, labels, held_out = (
-            data.train,
-            data.train_labels if self.choice.classifies else None,
-            None,
-        )
-        if self.validation:
+        rows, labels = data.train, data.train_labels if self.choice.classifies else None
+        held_out = None
+        if isinstance(self.validation, str):
+            held_out = self.source.rows_like(rows, self.validation, "_valid")
+        elif self.validation:
             (rows, labels), held_out = hold_out(
                 rows, labels, self.validation, self.source.split_seed + 1
             )
+        elif self.validation is None and data.validation is not None:
+            held_out = data.validation, data.validation_labels
         return data, {"X": rows, "y": labels, "validation": held_out}
 
 
-def rehearse(run: Run, as_json: bool) -> None:
-    _, arguments = run.data()
+def share_or_file(text: str | None) -> float | str | None:
+    if text is None:
+        return None
+    if isinstance(share := parse_value(text), int | float):
+        check_number("The share for --validation", share, high=0.9)
+        return share
+    return str(Path(text).resolve())
+
+
+def _rehearsed(run: Run, data: Dataset, arguments: dict[str, Any]) -> tuple[Any, Any]:
+    """The model, and an untrained copy that has met every row without an error."""
     model = run.choice.build(run.build_sampler(Path()), arguments["X"])
-    started = model.rehearse(arguments["X"], arguments["y"])
+    started = model.rehearse(arguments["X"], arguments["y"], data.test, data.test_labels)
+    started._read_validation(arguments["validation"])
+    return model, started
+
+
+def rehearse(run: Run, as_json: bool) -> None:
+    data, arguments = run.data()
+    model, started = _rehearsed(run, data, arguments)
     plans = model.plan(arguments["X"], arguments["y"]).to_dict("records")
     result = {
         "rows": len(arguments["X"]),
@@ -80,8 +98,7 @@ def rehearse(run: Run, as_json: bool) -> None:
 def start(run: Run, out: Path | None, as_json: bool) -> None:
     data, arguments = run.data()
     # Bad settings or test rows are refused before a folder is made, and before the long work.
-    model = run.choice.build(run.build_sampler(Path()), arguments["X"])
-    _say_rules(model.rehearse(arguments["X"], arguments["y"], data.test, data.test_labels))
+    _say_rules(_rehearsed(run, data, arguments)[1])
     with output_folder(out, f"{run.choice.model}-{data.name}") as folder:
         _record(folder, replace(run, source=run.source.from_anywhere()))
         _train(run, folder, data, arguments, as_json)
@@ -108,6 +125,7 @@ def resume(folder: Path, qpu_budget: float | None, as_json: bool) -> None:
             run.build_sampler(folder)
             _record(folder, run)
         if (folder / "result.json").exists():
+            qbm.load(folder)  # a result is no use without its model
             return _print(read_json(folder / "result.json") | {"out": str(folder)}, as_json)
         _train(run, folder, *run.data(), as_json)
 

@@ -1,4 +1,4 @@
-"""A column of cells, as people type them, as numbers or text."""
+"""A whole column of cells, as people type them, as numbers or text."""
 
 import re
 import unicodedata
@@ -7,117 +7,123 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from qbm.data.levels import says_yes_or_no, spelling
+from qbm.data.levels import MISSING, MISSING_NUMBER, says_yes_or_no, spelling
+from qbm.ising import Array
 from qbm.support.errors import InputError
+from qbm.support.spreadsheets import unguarded
 
 # How a column is read: as numbers if it can be; as text, in which NA and the like are missing; as
 # names, among which NA may be one; or not at all.
 Reading = Literal["auto", "text", "names", "verbatim"]
-_MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>"}
-_MISSING_NUMBER = {"?", "-", ".", "none", "\N{EN DASH}", "\N{EM DASH}"}
-_DECORATION = re.compile(r"^([+-]?)[$€£¥']\s?|\s?[$€£¥%]$")
+SPACES = " \t\n\xa0\u202f\ufeff\u200b"
+_AMOUNT = r"S(M ?S)?((\d+P?\d*|P\d+)([eE][-+]?\d+)?|[1-9]\d?\d?(G\d\d\d)+(P\d*)?)( ?(M|%))?"
+_SIGNS = {"S": "[-+\u2212]?", "M": "[$€£¥]", " ": "[ \xa0\u202f]"}
+# For each decimal mark. Brackets are an accountant's minus, and an apostrophe guards a formula.
 _NUMBER = {
-    point: re.compile(
-        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group}' ]\d{{3}})+)"
-        rf"([{point}]\d*)?|[{point}]\d+)([eE][+-]?\d+)?",
-        re.ASCII,
+    point: rf"^'?({_AMOUNT}|\({_AMOUNT}\))$".translate(
+        str.maketrans(_SIGNS | {"P": f"[{point}]", "G": f"[{group}'\u2019 \xa0\u202f]"})
     )
     for point, group in (".,", ",.")
 }
-# Codes, whose leading zeros or last digits a number would lose.
-_CODE = re.compile(r"0\d+|\d{16,}")
+_CODE = r"^(0\d+|\d{16,})$"  # a number would lose its leading zeros, or its last digits
 
 
-def tidy(cell: Any) -> Any:
+def tidy(cell: str | None) -> str:
     """Text without the differences that its author cannot see."""
-    if not isinstance(cell, str):
-        return "" if cell is None else cell
-    return unicodedata.normalize(
-        "NFC", re.sub("[\xa0\u202f]", " ", cell).strip(" \t\r\n\ufeff\u200b")
-    )
+    text = unicodedata.normalize("NFC", (cell or "").strip(SPACES))
+    return unguarded(text.replace("\xa0", " ").replace("\u202f", " "))
 
 
-def is_missing(cell: Any) -> bool:
-    return isinstance(cell, str) and cell.casefold() in _MISSING | _MISSING_NUMBER
+def marks_of(cell: str) -> set[str]:
+    """The decimal marks under which the cell is a number."""
+    return {mark for mark, pattern in _NUMBER.items() if re.match(pattern, cell, re.ASCII)}
 
 
-def readings(cell: Any) -> dict[str, float]:
-    """The cell as a number, for each decimal mark under which it is one."""
-    if not isinstance(cell, str):
-        return dict.fromkeys(".,", cell) if type(cell) in (int, float) else {}
-    text, found = _DECORATION.sub(r"\1", cell.replace("\N{MINUS SIGN}", "-")), {}
-    text = re.sub(r"^\((.*)\)$", r"-\1", text)  # an accountant's negative
-    for point, pattern in _NUMBER.items():
-        if pattern.fullmatch(text):
-            digits = re.sub(rf"[^\d{point}eE+-]", "", text).replace(",", ".")
-            found[point] = float(digits) / (100 if cell.endswith("%") else 1)
-    return found
+def marks_shown(rows: list[list[str]]) -> set[str]:
+    cells = {cell for row in rows for cell in row if "." in cell or "," in cell}
+    return {min(found) for cell in cells if len(found := marks_of(cell)) == 1}
 
 
-class Cells:
-    """One column, parsed once for each distinct cell. `lines` are its rows' places in the file."""
+def _matches(cells: Any, pattern: str) -> Array:
+    return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
 
-    def __init__(self, name: str, cells: Any, lines: pd.Index, reading: Reading) -> None:
-        self.name, self._lines, self._reading, self._cells = name, lines, reading, cells
-        self._codes, distinct = pd.factorize(np.asarray(cells, object), use_na_sentinel=False)
-        self._values = ["" if pd.isna(cell) else tidy(cell) for cell in distinct]
-        self._counts = np.bincount(self._codes)
-        self._readings = [readings(value) for value in self._values]
-        numbers = np.array([bool(found) for found in self._readings])
-        self._strangers = ~numbers & [not is_missing(value) for value in self._values]
-        coded = any(isinstance(value, str) and _CODE.fullmatch(value) for value in self._values)
-        self._numeric = self._counts[numbers].sum() > self._counts[self._strangers].sum()
-        self._numeric &= reading == "auto" and not coded
 
-    def decimal_marks(self) -> set[str]:
-        """Those that some cell of a numeric column proves."""
-        return {next(iter(found)) for found in self._readings if self._numeric and len(found) == 1}
+def amounts(cells: Any, mark: str) -> Array:
+    """NaN where a cell is no number under this decimal mark."""
+    cells = pc.if_else(_matches(cells, _NUMBER[mark]), cells, None)
+    digits = pc.replace_substring_regex(cells, rf"^[^\d{mark}]+|[^\d{mark}eE+-]", "")
+    sizes = np.asarray(pc.replace_substring(digits, ",", ".").cast("float64"))
+    signs = np.where(_matches(cells, "^[^0-9]*[-\u2212(]"), -1, 1)
+    return signs * sizes / np.where(_matches(cells, "%"), 100, 1)
 
-    def typed(self, marks: set[str]) -> pd.Series:
-        """`marks` are the decimal marks that the rest of the file suggests."""
-        if self._reading == "verbatim":
-            return pd.Series(self._cells, self._lines, object, self.name).mask(lambda s: s == "")
-        values = self._numbers(self.decimal_marks() or marks) if self._numeric else self._texts()
-        return pd.Series(values[self._codes], self._lines, name=self.name).infer_objects()
 
-    def _numbers(self, marks: set[str]) -> Any:
-        if self._strangers.any():
-            raise self._error(
-                int(self._strangers.argmax()), "is no number, but most of the column is numbers."
-                " Correct it, or name the column with --categorical or --ignore",
-            )  # fmt: skip
-        numbers = np.full(len(self._values), np.nan)
-        for k, found in enumerate(self._readings):
-            options = set(found.values())
-            if len(options) > 1:
-                options = {found[mark] for mark in marks or found}
-            if len(options) > 1:
-                low, high = sorted(options, key=abs)
-                raise self._error(
-                    k, f"may be {low:g} or {high:g}. Give the decimal mark with --decimal"
-                )
-            numbers[k] = options.pop() if options else np.nan
-        whole = (numbers == numbers.round()) & (np.abs(numbers) < 2**53)
-        if whole.all():
-            return numbers.astype(np.int64)
-        return pd.array(numbers, "Int64") if (whole | np.isnan(numbers)).all() else numbers
+def typed(cells: Any, name: str, rows: Array, reading: Reading, marks: set[str]) -> Any:
+    """From Arrow strings, null where empty. `marks` are the decimal marks that the file shows."""
+    if reading == "auto" and (numbers := _plain_numbers(cells, marks)) is not None:
+        return _narrowed(numbers)
+    encoded = cells.fill_null("").combine_chunks().dictionary_encode()
+    codes, values = np.asarray(encoded.indices), encoded.dictionary
+    if reading == "verbatim":
+        return np.array([unguarded(text) or None for text in values.to_pylist()], object)[codes]
+    values, counts = pc.utf8_trim(values, SPACES), np.bincount(codes)
+    fits = {mark: _matches(values, pattern) for mark, pattern in _NUMBER.items()}
+    absent = pc.is_in(pc.utf8_lower(values), pa.array(MISSING | MISSING_NUMBER))
+    numeric = fits["."] | fits[","]
+    words = ~numeric & ~np.asarray(absent)
+    if reading != "auto" or counts @ numeric <= counts @ words or _matches(values, _CODE).any():
+        return _texts(values.to_pylist(), counts, reading, bool(words.any()))[codes]
 
-    def _texts(self) -> Any:
-        """Yes and no take their commonest spelling, in whatever letter case they came."""
-        texts = [str(value) for value in self._values]
-        present = [text for text in texts if not is_missing(text)]
-        yes_or_no = bool(present) and says_yes_or_no(present)
-        missing = {""} if self._reading == "names" else _MISSING
-        if yes_or_no or not self._strangers.any():
-            missing = _MISSING | _MISSING_NUMBER
-        keys = [text.casefold() if yes_or_no else spelling(text) for text in texts]
-        spellings: dict[str, Counter[str]] = {}
-        for key, text, count in zip(keys, texts, self._counts, strict=True):
-            spellings.setdefault(key, Counter())[text] += count
-        commonest = [spellings[key].most_common(1)[0][0] for key in keys]
-        return np.array([None if t.casefold() in missing else t for t in commonest], object)
+    def error(bad: Array, cause: str) -> InputError:
+        row, text = rows[bad[codes].argmax()], values[bad.argmax()].as_py()
+        return InputError(f"Row {row}, column {name!r}: {text!r} {cause}.")
 
-    def _error(self, k: int, cause: str) -> InputError:
-        line = self._lines[np.argmax(self._codes == k)]
-        return InputError(f"Row {line}, column {self.name!r}: {str(self._values[k])!r} {cause}.")
+    if words.any():
+        remedy = "Correct it, or name the column with --categorical or --ignore"
+        raise error(words, f"is no number, but most of the column is numbers. {remedy}")
+    proved = [mark for mark, other in (".,", ",.") if (fits[mark] & ~fits[other]).any()]
+    found = np.array([amounts(values, mark) for mark in proved or marks or ".,"])
+    low, high = np.fmin.reduce(found), np.fmax.reduce(found)
+    if (unclear := low < high).any():
+        either = " or ".join(f"{x:g}" for x in sorted(found[:, unclear.argmax()], key=abs))
+        raise error(unclear, f"may be {either}. Give the decimal mark with --decimal")
+    return _narrowed(low[codes])
+
+
+def _plain_numbers(cells: Any, marks: set[str]) -> Array | None:
+    """The quick case: no cell has more than digits, a sign, an exponent and the decimal mark."""
+    if marks != {"."}:
+        cells = pc.replace_substring(cells, ".", "?")
+        cells = pc.replace_substring(cells, ",", "." if marks == {","} else "?")
+    try:
+        cells[:20].cast("float64")  # Arrow goes on to the end of a column that fails
+        numbers = np.asarray(cells.cast("float64"))
+    except pa.ArrowInvalid:
+        return None
+    may_be_codes = not np.nansum(numbers[:20] % 1) and pc.max(pc.binary_length(cells)).as_py() != 1
+    return None if may_be_codes and _matches(cells.unique(), _CODE).any() else numbers
+
+
+def _narrowed(numbers: Array) -> Any:
+    with np.errstate(invalid="ignore"):
+        whole = numbers.astype(np.int64)
+    if (exact := whole == numbers).all():
+        return whole
+    missing = np.isnan(numbers)
+    return pd.arrays.IntegerArray(whole, missing) if (exact | missing).all() else numbers
+
+
+def _texts(cells: list[str], counts: Array, reading: Reading, has_words: bool) -> Array:
+    """Yes and no take their commonest spelling, in whatever letter case they came."""
+    texts, missing = list(map(tidy, cells)), MISSING | MISSING_NUMBER
+    present = [text for text in texts if text.casefold() not in missing]
+    yes_or_no = bool(present) and says_yes_or_no(present)
+    if (has_words or (reading != "auto" and not present)) and not yes_or_no:
+        missing = {""} if reading == "names" else MISSING
+    key, totals = str.casefold if yes_or_no else spelling, Counter[str]()
+    for text, count in zip(texts, counts.tolist(), strict=True):
+        totals[text] += count
+    commonest = {key(text): text for text, _ in reversed(totals.most_common())}
+    return np.array([None if t.casefold() in missing else commonest[key(t)] for t in texts], object)

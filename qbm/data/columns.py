@@ -160,6 +160,18 @@ class Categorical(Column):
         return self.one_hot(cells, self.places(cells))
 
 
+class Constant(Categorical):
+    """The kind "constant": text with one value, which needs no unit."""
+
+    codes, width, unit_names = [], 0, []
+
+    def rule(self) -> str:
+        return f"no unit: it is always {self.values[0]}"
+
+    def decode(self, units: Array, rng: np.random.Generator | None = None) -> Array:
+        return np.repeat(np.array(self.values, object), len(units))
+
+
 class Binned(Categorical):
     """The kind "bins": a categorical unit for bins between `cuts`, with the medians `values`."""
 
@@ -281,4 +293,5 @@ class Real(Column):
 
 def restored_column(settings: dict[str, Any]) -> Column:
     kinds = {"levels": Categorical, "bins": Binned, "count": Count, "real": Real}
+    kinds["constant"] = Constant
     return kinds.get(settings["kind"], Column)(**settings)

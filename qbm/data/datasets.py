@@ -27,6 +27,8 @@ class Dataset:
     train_labels: Any = None
     test_labels: Any = None
     image_shape: tuple[int, int] | None = None
+    validation: Any = None
+    validation_labels: Any = None
 
 
 def bars_and_stripes(side: int = 4) -> Array:

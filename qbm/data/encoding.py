@@ -34,6 +34,19 @@ def _with_text_names(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
+def _holds_spins(table: pd.DataFrame) -> bool:
+    """Whether some column has only -1, or -1 and 1, and none has only 0 and 1."""
+    numbers = table.select_dtypes("number")
+    found = False
+    for _, cells in numbers.items():
+        values = cells.to_numpy(float, na_value=1.0)
+        if (low := values.min()) in (0, -1) and ((values == low) | (values == 1)).all():
+            if low == 0:
+                return False
+            found = True
+    return found
+
+
 @dataclass(frozen=True)
 class Encoding:
     columns: list[Column]
@@ -57,14 +70,17 @@ class Encoding:
             numbers = "number" if classifier else "probability" if grey else "ordered"
         elif numbers != "bins":
             numbers = "plain" if classifier else "gaussian"
+        spins = _holds_spins(table)
         encoding = cls(
             [
-                learn_column(str(name), cells, numbers, n_bins, may_drop)
+                learn_column(str(name), cells, numbers, n_bins, may_drop, spins)
                 for name, cells in table.items()
             ]
         )
-        if not encoding.used:
-            raise InputError("Every column looks like an identifier, so there is nothing to learn.")
+        if not encoding.width:
+            raise InputError(
+                "Every column is an identifier or one word, so there is nothing to learn."
+            )
         return encoding
 
     @classmethod
@@ -76,9 +92,10 @@ class Encoding:
 
     @property
     def used(self) -> list[tuple[Column, slice]]:
-        """The columns that have units, each with the place of its units."""
+        """All columns but identifiers, each with the place of its units."""
         bounds = pairwise(accumulate((column.width for column in self.columns), initial=0))
-        return [(c, slice(*b)) for c, b in zip(self.columns, bounds, strict=True) if c.width]
+        pairs = zip(self.columns, bounds, strict=True)
+        return [(column, slice(*b)) for column, b in pairs if column.kind != "identifier"]
 
     @property
     def width(self) -> int:

@@ -1,32 +1,51 @@
-"""Users' files: CSV, TSV, xlsx, Parquet, npy and npz."""
+"""Opening a user's file: its format, its limit, and its reader, which is imported only then."""
 
-import csv
+import bz2
+import gzip
 import io
+import lzma
 import re
+import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import charset_normalizer
-import clevercsv
 import numpy as np
-import openpyxl
 import pandas as pd
 
-from qbm.data.cells import Reading
-from qbm.data.sheets import Line, to_table
+from qbm.data.arrays import IDX_TYPES, check_cells, read_idx, read_matlab
 from qbm.ising import Array
-from qbm.support.errors import InputError, check_choice, unknown
-from qbm.support.files import PathLike, replacing
-from qbm.support.spreadsheets import unguarded, write_csv, write_xlsx
+from qbm.support.errors import InputError, check_choice
+from qbm.support.files import PathLike
 
-# Unpacked sizes. Text takes about ten times its size while it is parsed.
-MAX_TEXT_BYTES = 2**30
+if TYPE_CHECKING:
+    from qbm.data.cells import Reading
+
+MAX_TEXT_BYTES = 2**30  # unpacked
 MAX_ARRAY_BYTES = 16 * 2**30
-MAX_PARQUET_CELLS = 10**9
-_TEXT = (".csv", ".tsv", ".txt", ".dat", ".data")
-_WRITTEN = (".csv", ".tsv", ".xlsx", ".parquet", ".npy")
+_PACKED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_DAMAGE = (ValueError, OSError, KeyError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error)
+_TO_CSV = "pandas.{}(FILE).to_csv('data.csv', index=False)"
+_CONVERSIONS = {
+    ".xls .ods .xlsb .numbers": "open it in a spreadsheet, and save it as xlsx or CSV",
+    ".h5 .hdf5 .hdf .nc .h5ad": "numpy.save('data.npy', h5py.File(FILE)[NAME][:])",
+    ".pkl .pickle .joblib .pt .pth": "loading it can run code, so do that yourself if you trust"
+    " it, and keep its arrays with numpy.savez",
+    ".json .jsonl .ndjson": _TO_CSV.format("read_json"),
+    ".feather .arrow": _TO_CSV.format("read_feather"),
+    ".dta": _TO_CSV.format("read_stata"),
+    ".sav": _TO_CSV.format("read_spss"),
+    ".sas7bdat": _TO_CSV.format("read_sas"),
+    ".xml .html": "read it with pandas.read_xml or read_html, and save it with to_csv",
+    ".arff": "pandas.DataFrame(scipy.io.arff.loadarff(FILE)[0]).to_csv('data.csv', index=False)",
+    ".rds .rdata .rda": "in R, write.csv(table, 'data.csv', row.names = FALSE)",
+    ".vcf .bcf .bed": "export a table of genotypes, as plink --recode A does",
+    ".sto .stockholm .aln .clustal .phy .nex .fastq": "save it as aligned FASTA",
+    ".zip .tar .tgz .7z .rar .zst": "unpack it",
+    ".png .jpg .jpeg .tif .tiff": "stack the images in an array, and keep it with numpy.save",
+}
 
 
 def read_file(
@@ -34,128 +53,101 @@ def read_file(
     header: bool | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
-    reading: Callable[[str], Reading] = lambda name: "auto",
+    reading: Callable[[str], "Reading"] = lambda name: "auto",
+    separator: str | None = None,
 ) -> Any:
-    """A DataFrame indexed by row number or, from npy and npz, a dictionary of arrays.
+    """A DataFrame indexed by row number or, from a file of arrays, a dictionary of them.
 
     Parameters
     ----------
-    header, decimal, sheet
+    header, decimal, sheet, separator
         Needed only where the file is ambiguous, which an error then says.
     reading
         Says, by its name, how a column is read: "auto", "text", "names" or "verbatim".
     """
+    separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(separator or "", separator)
     check_choice("decimal mark", decimal, (None, ".", ","))
-    file, marks = Path(path), {decimal} if decimal else set()
-    if not file.is_file():
+    check_choice("separator", separator, (None, ",", ";", "|", "\t", " "))
+    if not (file := Path(path)).is_file():
         raise InputError(f"There is no file at {file}.")
-    kind = file.suffix.lower()
+    packed = file.suffix.lower() in _PACKED
+    kind = Path(file.stem if packed else file).suffix.lower()
     try:
-        check_choice("file type", kind, (*_TEXT, ".xlsx", ".parquet", ".npy", ".npz"))
-        _check_size(file, kind)
-        if kind in (".npy", ".npz"):
-            arrays = np.load(file, mmap_mode="r", allow_pickle=False)
-            return {"X": arrays} if isinstance(arrays, np.ndarray) else dict(arrays)
-        if kind == ".parquet":
-            return _parquet(file)
-        if kind == ".xlsx":
-            return to_table(_worksheet(file, sheet), header, marks, {"."}, reading)
-        text = str(
-            charset_normalizer.from_path(file, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-            or ""
-        )
-        if not text and file.stat().st_size > 3:
-            raise InputError(
-                "It is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8."
-            )
-        if "\0" in text:
-            line = text.count("\n", 0, text.index("\0")) + 1
-            raise InputError(f"Row {line} holds a NUL byte. Save the file again as CSV UTF-8.")
-        separator = _separator(text, commas_separate=decimal != "," or '"' in text)
-        doubtful = separator == ";" or (separator != "," and re.search(r"\d,\d{3}", text))
-        return to_table(
-            _lines(text, separator), header, marks, set() if doubtful else {"."}, reading
-        )
+        for kinds, remedy in _CONVERSIONS.items():
+            if kind in kinds.split():
+                raise InputError(f"qbm cannot read {kind} files. To convert it: {remedy}.")
+        if kind not in (".npy", ".npz", ".mat", ".xlsx", ".parquet"):
+            if _is_idx(file):
+                return _idx_with_labels(file)
+            from qbm.data.text import read_text
+
+            return read_text(lambda: _unpacked(file), kind, header, decimal, separator, reading)
+        with io.BytesIO(_unpacked(file)) if packed else file.open("rb") as stream:
+            _check_size(stream, kind)
+            if kind == ".xlsx":
+                from qbm.data.workbooks import read_workbook
+
+                return read_workbook(stream, sheet, header, decimal, reading)
+            if kind in (".mat", ".parquet"):
+                return read_matlab(stream) if kind == ".mat" else _parquet(stream)
+            found = np.load(stream) if packed else np.load(file, mmap_mode="r")
+            return {"X": found} if isinstance(found, np.ndarray) else dict(found)
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
-    except (ValueError, OSError, KeyError, EOFError, SyntaxError, zipfile.BadZipFile) as error:
+    except MemoryError as error:
+        raise MemoryError(f"{file} does not fit. Read a part of it.") from error
+    except PermissionError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}.") from error
+    except (*_DAMAGE, lzma.LZMAError) as error:
         raise InputError(
-            f"{file} is damaged, or is no {kind} file of numbers and text: {error}"
+            f"{file} is damaged, or is no {kind or 'such'} file of numbers and text: {error}"
         ) from error
 
 
-def _check_size(file: Path, kind: str) -> None:
-    size, limit = (
-        file.stat().st_size,
-        MAX_TEXT_BYTES if kind in (*_TEXT, ".xlsx") else MAX_ARRAY_BYTES,
-    )
-    if kind in (".xlsx", ".npz"):
-        with zipfile.ZipFile(file) as archive:
-            size = sum(member.file_size for member in archive.infolist())
+def _opened(file: Path) -> Any:
+    return _PACKED.get(file.suffix.lower(), open)(file, "rb")
+
+
+def _refuse_above(size: int, limit: int) -> None:
     if size > limit:
-        raise InputError(
-            f"It holds {size / 2**30:.1f} GiB, and the limit for {kind} is {limit >> 30} GiB."
-        )
+        raise InputError(f"It holds more than {limit >> 30} GiB unpacked, which is the limit.")
 
 
-def _separator(text: str, commas_separate: bool) -> str:
-    sample = text[:200_000].splitlines()[:60]
-    candidates = [","] * commas_separate + [";", "\t", "|"]
-    dialect = clevercsv.Detector().detect("\n".join(sample) + "\n", delimiters=candidates)
-    if dialect and dialect.delimiter:
-        return dialect.delimiter
-    # NumPy's savetxt separates by spaces, but so do the words in a single column of text.
-    has_words = any(c.isalpha() and c not in "eE" for c in "".join(sample[1:]))
-    return candidates[0] if has_words else " "
+def _unpacked(file: Path) -> bytes:
+    _refuse_above(file.stat().st_size, MAX_TEXT_BYTES)
+    with _opened(file) as stream:
+        data = stream.read(MAX_TEXT_BYTES + 1)
+    _refuse_above(len(data), MAX_TEXT_BYTES)
+    return data
 
 
-def _lines(text: str, separator: str) -> Iterator[Line]:
-    reader = csv.reader(
-        io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=True
-    )
-    start, guarded = 1, "'" in text
-    try:
-        for cells in reader:
-            yield Line(start, list(map(unguarded, cells)) if guarded else cells)
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"Row {start} has a quotation mark that is not closed or doubled ({error})."
-        ) from error
+def _check_size(stream: Any, kind: str) -> None:
+    size = stream.seek(0, io.SEEK_END)
+    if kind in (".xlsx", ".npz"):
+        size = sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
+    _refuse_above(size, MAX_TEXT_BYTES if kind == ".xlsx" else MAX_ARRAY_BYTES)
+    stream.seek(0)
 
 
-def _worksheet(file: Path, name: str | None) -> list[Line]:
-    with file.open("rb") as stream:
-        sheets, filled = (
-            openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets,
-            {},
-        )
-        if name is not None and name not in [sheet.title for sheet in sheets]:
-            raise unknown("sheet", name, [sheet.title for sheet in sheets])
-        for sheet in sheets:
-            if sheet.title == name or (name is None and sheet.sheet_state == "visible"):
-                sheet.reset_dimensions()  # many writers state them wrongly
-                lines = [Line(k, cells) for k, cells in enumerate(sheet.values, 1)]
-                filled[sheet.title] = [line for line in lines if not line.is_blank()]
-    tables = [title for title, lines in filled.items() if len(lines) > 1]
-    # A sheet with a single column, beside a wider one, holds notes.
-    tables = [t for t in tables if any(len(line.filled()) > 1 for line in filled[t][:50])] or tables
-    if len(tables) > 1:
-        raise InputError(
-            f"It has the sheets {', '.join(map(repr, tables))}. Choose one with --sheet."
-        )
-    lines = filled[tables[0]] if tables else []
-    width = max((len(line.cells) for line in lines), default=0)
-    return [Line(line.number, [*line.cells, *[None] * (width - len(line.cells))]) for line in lines]
+def _is_idx(file: Path) -> bool:
+    with _opened(file) as stream:
+        magic = stream.read(4).ljust(4, b"\0")
+    return magic[:2] == b"\0\0" and magic[2] in IDX_TYPES and magic[3] > 0
 
 
-def _parquet(file: Path) -> pd.DataFrame:
+def _idx_with_labels(file: Path) -> dict[str, Array]:
+    """MNIST and its kin keep them in a second file of a like name."""
+    beside = file.with_name(re.sub(r"images([-._])idx3", r"labels\1idx1", file.name))
+    files = {"X": file} | ({"y": beside} if beside != file and beside.is_file() else {})
+    return {name: read_idx(_unpacked(path)) for name, path in files.items()}
+
+
+def _parquet(stream: Any) -> pd.DataFrame:
     from pyarrow import parquet
 
-    about = parquet.read_metadata(file)
-    if about.num_rows * about.num_columns > MAX_PARQUET_CELLS:
-        raise InputError(f"It has over {MAX_PARQUET_CELLS:,} cells, which is the limit.")
-    table = pd.read_parquet(file).rename(columns=str)
+    about = parquet.read_metadata(stream)
+    check_cells((about.num_rows, about.num_columns))
+    table = pd.read_parquet(stream).rename(columns=str)
     table = table.reset_index(drop=not any(table.index.names))
     return table.set_axis(range(1, len(table) + 1))
 
@@ -164,46 +156,27 @@ def as_table(rows: Array | pd.DataFrame) -> pd.DataFrame:
     """An array's columns are named as those of a file without a header."""
     if isinstance(rows, pd.DataFrame):
         return rows
+    rows = rows.reshape(len(rows), -1)
     return pd.DataFrame(
         rows, range(1, len(rows) + 1), [f"column{k + 1}" for k in range(rows.shape[1])]
     )
 
 
-def check_width(table: Any, known: Iterable[str]) -> None:
-    """Columns that have no names match by place, so an extra one may have shifted the others."""
-    unnamed = isinstance(table, pd.DataFrame) and all(re.fullmatch(r"column\d+", c) for c in table)
-    if unnamed and (extra := [name for name in table if name not in set(known)]):
+def matched(table: pd.DataFrame, columns: Iterable[str], others: Iterable[Any]) -> pd.DataFrame:
+    """A further file's table, for a model of these `columns`. `others` may be there too."""
+    known = {*(columns := list(columns)), *others}
+    extra = [name for name in table if name not in known]
+    if table.attrs.get("omits_zeros"):
+        if extra:
+            warnings.warn(
+                f"Training had no {', '.join(extra[:5])}, which is ignored.", stacklevel=2
+            )
+        absent = [name for name in columns if name not in table and name.startswith("feature")]
+        return table.reindex(columns=[*table, *absent], fill_value=0.0)
+    # Columns that have no names match by place, so an extra one may have shifted the others.
+    if extra and all(re.fullmatch(r"(column|site)\d+|sequence_id", name) for name in table):
         raise InputError(
             f"The data has {table.shape[1]} columns without names, and training had no {extra[0]}."
             f" If the others are in their places, pass --ignore {','.join(extra[:5])}."
         )
-
-
-def check_writable(path: PathLike, overwrite: bool) -> None:
-    check_choice("file type", Path(path).suffix.lower(), _WRITTEN)
-    if Path(path).exists() and not overwrite:
-        raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
-    if Path(path).suffix.lower() == ".xlsx" and zipfile.is_zipfile(path):
-        with Path(path).open("rb") as stream:
-            if len(openpyxl.load_workbook(stream, read_only=True).sheetnames) > 1:
-                raise InputError(
-                    f"{path} has several sheets, which would be lost. Choose another name."
-                )
-
-
-def write_file(path: PathLike, table: pd.DataFrame) -> None:
-    kind = Path(path).suffix.lower()
-    if kind in (".csv", ".tsv"):
-        return write_csv(path, table)
-    if kind == ".xlsx":
-        return write_xlsx(path, table)
-    if kind == ".npy" and table.to_numpy().dtype.hasobject:
-        raise InputError(
-            "An npy file holds only numbers. Write these rows as .csv, .xlsx or .parquet."
-        )
-    with replacing(path) as file:
-        if kind == ".npy":
-            np.save(file, table.to_numpy())
-        else:  # a Parquet column has one type
-            mixed = [c for c in table if pd.api.types.infer_dtype(table[c]).startswith("mixed")]
-            table.astype(dict.fromkeys(mixed, "string")).to_parquet(file, index=False)
+    return table

@@ -89,6 +89,8 @@ def _stand_for_units(rows: Rows, role: str, numbers: str) -> bool:
         return rows.is_in_unit_range
     if numbers == "codes" or (role == "network" and rows.is_in_unit_range):
         return True
+    if rows.ends.min() == -1 and (rows.shares_at(np.array([[-1], [1]])) == 1).all():
+        return False  # a spin that never flipped in training must still have both values
     shares = rows.shares_at(rows.ends)
     if (shares == 1).all():
         return True

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qbm.data.columns import Binned, Categorical, Column, Count, Real
+from qbm.data.columns import Binned, Categorical, Column, Constant, Count, Real
 from qbm.data.levels import says_yes_or_no, spelling, truth
 from qbm.ising import Array
 from qbm.support.errors import InputError
@@ -21,19 +21,26 @@ _LEAST_WHOLE_NOISE = 2.0  # or rounding would change the distribution that is sc
 _MANY_ZEROS = 0.05
 _GAIN_OF_A_LOGARITHM = 1.0  # in nats per cell
 _IDENTIFIER_NAME = re.compile(
-    r"(.*[\W_])?(id|index|key|uuid)|(?-i:.*[a-z]I[dD])|unnamed: \d+|", re.IGNORECASE
+    r"(.*[\W_])?(id|uuid)|(?-i:.*[a-z]I[dD])|index|unnamed: \d+|", re.IGNORECASE
 )
 
 
-def learn_column(name: str, cells: pd.Series, numbers: str, n_bins: int, may_drop: bool) -> Column:
+def learn_column(
+    name: str, cells: pd.Series, numbers: str, n_bins: int, may_drop: bool, spins: bool
+) -> Column:
     """`numbers` is what a numeric column becomes.
 
     "gaussian", "plain" (always Gaussian, for a classifier) and "bins" go with categorical units.
     "ordered", "probability" and "number" are those kinds, and go with binary ones.
+    `spins` says that the table's two-valued columns are -1 and 1, and not 0 and 1.
     """
+    with_kinds = numbers in ("gaussian", "plain", "bins")
     declared, cells = isinstance(cells.dtype, pd.CategoricalDtype), cells.dropna()
     if cells.empty:
         raise InputError(f"Column {name!r} is empty in every row. Leave it out (--ignore).")
+    n_rows = len(cells)
+    if declared and with_kinds and len(cells.cat.categories) <= MAX_LEVELS:
+        cells = cells.cat.categories.to_series()  # a level is possible even if no row has it
     cells = cells.astype(object).infer_objects() if declared or cells.dtype == object else cells
     if cells.dtype == object and all(isinstance(cell, Number) for cell in cells):
         cells = cells.astype(float)  # Parquet's decimals
@@ -45,16 +52,14 @@ def learn_column(name: str, cells: pd.Series, numbers: str, n_bins: int, may_dro
     levels = levels if numeric else list({spelling(level): level for level in levels}.values())
     measured = numeric and not declared and not isinstance(levels[0], bool)
     # A classifier must take numbers that training did not have.
-    kept = measured and (numbers == "number" or (numbers == "plain" and set(levels) != {0, 1}))
+    bits = measured and set(levels) in ({0, 1}, {-1, 1}, *[{1}, {-1}] * spins)
+    kept = measured and (numbers == "number" or (numbers == "plain" and not bits))
+    if may_drop and not declared and _is_identifier(name, levels, n_rows, numeric):
+        return Column(name, "identifier", [], [])
+    if spins and bits and not kept:
+        levels = [-1, 1]
     if not kept and (pair := _two_values(levels, numbers == "probability")) is not None:
         return Column(name, "binary", pair, [])
-    if (
-        may_drop
-        and not declared
-        and len(levels) > 2
-        and _is_identifier(name, levels, len(cells), numeric)
-    ):
-        return Column(name, "identifier", [], [])
     if measured:
         return _numeric(name, np.sort(cells.to_numpy()), numbers, n_bins)
     if len(levels) > MAX_LEVELS:
@@ -62,8 +67,10 @@ def learn_column(name: str, cells: pd.Series, numbers: str, n_bins: int, may_dro
             f"Column {name!r} has {len(levels):,} different values, such as {levels[0]!r}, and a"
             f" category may have {MAX_LEVELS}. Leave it out (--ignore), or group its values."
         )
-    if numbers in ("gaussian", "plain", "bins"):
-        return Categorical(name, "levels", levels, [], {"n_rows": len(cells)})
+    if with_kinds and len(levels) == 1:
+        return Constant(name, "constant", levels, [], {"n_rows": n_rows})
+    if with_kinds:
+        return Categorical(name, "levels", levels, [], {"n_rows": n_rows})
     return Column(name, "category", levels, [])
 
 
@@ -154,16 +161,13 @@ def _two_values(levels: list[Any], grey: bool) -> list[Any] | None:
         spelled = {truth(level): level for level in levels}  # lower case sorts last, and wins
         absent = ("no", "yes") if isinstance(levels[0], str) else map(type(levels[0]), (0, 1))
         return [spelled.get(k, other) for k, other in enumerate(absent)]
-    if levels == [-1]:
-        return [-1, 1]
     return levels if len(levels) == 2 and not grey else None
 
 
 def _is_identifier(name: str, levels: list[Any], n_rows: int, numeric: bool) -> bool:
-    if len(levels) < n_rows or (numeric and any(level != int(level) for level in levels)):
+    """By its name; or text that never repeats, from which nothing could be learned."""
+    if numeric and any(level != int(level) for level in levels):
         return False
     if _IDENTIFIER_NAME.fullmatch(name):
-        return True
-    # Measurements from so narrow a range would almost surely repeat a value.
-    narrow = numeric and levels[-1] - levels[0] < n_rows * max(1.5, n_rows / 16)
-    return n_rows >= 20 and narrow if numeric else n_rows >= 10
+        return len(levels) == n_rows > 1 or len(levels) > MAX_LEVELS
+    return not numeric and len(levels) == n_rows >= 10

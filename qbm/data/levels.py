@@ -6,6 +6,12 @@ from typing import Any
 # Words for 0 and for 1. Only those of one family are alike: N and F may well be near and far.
 _FAMILIES = [({"no", "n"}, {"yes", "y"}), ({"false", "f"}, {"true", "t"}), ({"off"}, {"on"})]
 _TRUTH = {word: k for family in _FAMILIES for k in (0, 1) for word in family[k]}
+MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>", "?"}
+MISSING_NUMBER = {"-", ".", "none", "\N{EN DASH}", "\N{EM DASH}"}  # among words, these are levels
+
+
+def is_missing(cell: Any) -> bool:
+    return isinstance(cell, str) and ((key := cell.casefold()) in MISSING or key in MISSING_NUMBER)
 
 
 def as_number(value: Any, otherwise: Any) -> Any:

@@ -138,7 +138,7 @@ def _bad_value(value: float, row: int, column: int) -> InputError:
         return InputError(f"The data has inf {place}.")
     return InputError(
         f"This model's data must lie in [0, 1], but has {value:g} {place}. Rescale it as the"
-        " training rows were, or fit a new model with the default `numbers`."
+        " training rows were (spins by (s + 1) / 2), or fit a new model with the default `numbers`."
     )
 
 

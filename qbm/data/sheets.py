@@ -3,188 +3,177 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from qbm.data.cells import Cells, Reading, is_missing, readings, tidy
+from qbm.data.cells import SPACES, amounts, marks_of, tidy, typed
+from qbm.data.levels import as_number, is_missing
+from qbm.ising import Array
 from qbm.support.errors import InputError
 
-_SAMPLE = 300
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+N_HEAD_ROWS = 200
+Rows = dict[int, list[str]]  # by their number in the sheet
 
 
-class Line(NamedTuple):
-    number: int
-    cells: Sequence[Any]
+class Top(NamedTuple):
+    n_above: int  # the rows before the data
+    names: list[str] | None
+    sample: list[list[str]]  # the first rows of data
 
-    def filled(self) -> list[Any]:
-        return [cell for cell in map(tidy, self.cells) if cell != ""]
 
-    def is_blank(self) -> bool:
-        return all(tidy(cell) == "" for cell in self.cells)
+def leave_out(rows: Rows) -> None:
+    shown = [f"{n} ({' '.join(rows[n]).strip()[:60] or 'blank'})" for n in sorted(rows)[:10]]
+    if shown:
+        listed = ", ".join(shown) + f", and {len(rows) - 10:,} more" * (len(rows) > 10)
+        warnings.warn(f"Rows left out, as no part of the table: {listed}.", stacklevel=2)
+
+
+def find_top(head: list[list[str]], header: bool | None) -> Top:
+    if not (rows := _filled(dict(enumerate(head, 1)))):
+        raise InputError("It holds no rows.")
+    widths = Counter(map(len, rows.values()))
+    width = max(widths, key=lambda w: (widths[w] * min(w, 3), w))
+    full = {n: cells for n, cells in rows.items() if len(cells) == width}
+    first = next((n for n in full if not _is_note(full[n], [*full.values()])), min(full))
+    names, body = full[first], [cells for n, cells in full.items() if n > first]
+    named = header is not False and _is_header(names, body)
+    if not named and header is not False and (above := _fitted(rows.get(first - 1, []), full)):
+        first, names, named, body = first - 1, above, True, [names, *body]
+    if named is None and header is None:
+        raise InputError(f"Row {first} may be a header or data. Pass --header or --no-header.")
+    if not (header or named):  # then a sparse row is data, unless it has words above numbers
+        first = min(n for n in full if n == first or not _n_unlike(full[n], [names, *body]))
+        body = [cells for n, cells in full.items() if n >= first]
+        if header is None and any(n < first and rows[n][0][:1] != "#" for n in rows):
+            remedy = "If it is a title, pass --no-header; otherwise --separator or --decimal"
+            raise InputError(f"Row {min(rows)} is unlike the rows below. {remedy}.")
+    elif first == max(rows):
+        raise InputError("It holds a header, but no rows.")
+    leave_out({n: cells for n, cells in rows.items() if n < first})
+    return Top(first, names, body or [names]) if header or named else Top(first - 1, None, body)
+
+
+def _filled(rows: Rows) -> Rows:
+    return {n: [*map(tidy, cells)] for n, cells in rows.items() if tidy("".join(cells))}
+
+
+def _is_note(cells: list[str], table: list[list[str]]) -> bool:
+    """Words that leave at least half of a row empty, or that have another number of cells."""
+    n_used, words = max(len(row) - row.count("") for row in table), [*filter(None, cells)]
+    sparse = len(words) <= n_used / 2 and (n_used > 2 or bool(cells[0]))
+    return (sparse or len(cells) != len(table[0])) and not marks_of(words[0])
+
+
+def _fitted(names: list[str], full: Rows) -> list[str] | None:
+    """A header that is one cell off: by NumPy's #, by a last separator, or by R's row labels."""
+    columns = list(zip(*full.values(), strict=True))
+    if len(names) == len(columns) + 1 and (names[0] == "#" or not names[-1]):
+        return names[1:] if names[0] == "#" else names[:-1]
+    if len(names) == len(columns) - 1 and not any(columns[-1]):
+        return [*names, ""]
+    labelled = 1 < len(names) == len(columns) - 1 and len(set(columns[0])) == len(full)
+    return ["", *names] if labelled else None
+
+
+def _n_unlike(row: list[str], body: list[list[str]]) -> int:
+    """The cells that are words above numbers, or numbers above words."""
+    columns = ([cell for cell in c if not is_missing(cell)][:9] for c in zip(*body, strict=True))
+    votes = ([bool(marks_of(c)) != bool(marks_of(cell)) for c in column if not is_missing(cell)]
+             for cell, column in zip(row, columns, strict=False))  # fmt: skip
+    return sum(2 * sum(against) > len(against) for against in votes)
+
+
+def _is_header(first: list[str], body: list[list[str]]) -> bool | None:
+    """None if the row could be either."""
+    numbers, n_unlike = [cell for cell in first if marks_of(cell)], _n_unlike(first, body)
+    columns = zip(first, zip(*body, strict=True), strict=False)
+    recur = [c.casefold() in map(str.casefold, cells) for c, cells in columns if not is_missing(c)]
+    if not (numbers and body):
+        return (
+            not numbers
+            if n_unlike or not body or (recur and not any(recur))
+            else False
+            if all(recur)
+            else None
+        )
+    cells = {cell for row in body for cell in row}
+    counts = len(numbers) > 1 and numbers == [*map(str, range(len(numbers)))]  # as pandas has it
+    if counts and (len(numbers) > 2 or not any(recur)):
+        return cells <= {"0", "1"} or not all(map(str.isdigit, [*cells, first[0]])) or None
+    if n_unlike or any(recur) or len(first) < 3:
+        return n_unlike >= len(numbers) or (None if n_unlike else False)
+    # Years and wavelengths rise along the row, or are whole where the data is not.
+    rises = [(np.diff([as_number(c, np.nan) for c in row]) > 0).all() for row in [first, *body]]
+    odd = not any(rises[1:]) or ("".join(first).isdigit() and not any(map(str.isdigit, cells)))
+    return None if rises[0] and odd else False
+
+
+def _rows_like(columns: list[Any], cells: list[str]) -> Array:
+    """Each column looks only at the rows that are left, so most are never looked at."""
+    places = np.arange(len(columns[0]))
+    for k, (column, cell) in enumerate(zip(columns, cells, strict=True)):
+        if len(places):
+            found = pc.utf8_trim((column.take(places) if k else column).fill_null(""), SPACES)
+            places = places[np.asarray(pc.equal(found, cell))]
+    return places
+
+
+def _is_total(cells: list[str], above: list[Any]) -> bool:
+    label, *values = filter(None, cells)
+    return bool(re.fullmatch(r"((grand )?totals?|sum):?", label, re.IGNORECASE)) and any(
+        not values or np.isclose(np.nansum(amounts(c, mark)), amounts(pa.array([x]), mark), 1e-3)
+        for x, c in zip(cells, above, strict=False)
+        for mark in (marks_of(x) if values else ".")  # a formula may have no stored result
+    )
+
+
+def _inside(columns: list[Any], numbers: Array, ragged: Rows, top: Top) -> Array:
+    """The places of the table's own rows. All others are named, or refused."""
+
+    def rows(places: Any) -> Rows:
+        return {numbers[k]: [tidy(column[int(k)].as_py()) for column in columns] for k in places}
+
+    blank, out = _rows_like(columns, [""] * len(columns)), Rows()
+    places, ragged = np.delete(np.arange(len(numbers)), blank), _filled(ragged)
+    edge = sorted((rows([*places[:1], *places[-12:]]) | ragged).items())
+    if top.names and (over_numbers := _n_unlike(top.names, top.sample)):
+        out |= rows(_rows_like(columns, top.names))
+    rule = "[-=_:,]+" if top.names and over_numbers else "([-=_:]{2,}+,?)+"
+    if top.names and re.fullmatch(rule, ",".join(edge[0][1])):
+        out |= edge[:1]
+    for k in takewhile(lambda k: _is_note(edge[k][1], top.sample), range(len(edge) - 1, 0, -1)):
+        if len(edge[k][1]) == 1 or edge[k][0] > edge[k - 1][0] + 1:  # notes stand apart
+            out |= edge[k:]
+    for number, cells in [row for row in edge[2:] if row[0] not in out][-1:]:
+        if _is_total(cells, [column[: numbers.searchsorted(number)] for column in columns]):
+            out[number] = cells
+    for number in sorted(ragged.keys() - out.keys())[:1]:
+        raise InputError(
+            f"Row {number} has {len(ragged[number])} cells; the others have {len(columns)}. Look"
+            " for a lost separator, or for one inside text or a number that is not in quotes."
+        )
+    places = places[~np.isin(numbers[places], list(out))]
+    leave_out(out | {n: [] for n in numbers[blank[blank < places.max(initial=0)]]})
+    return places
 
 
 def to_table(
-    all_lines: Iterable[Line], header: bool | None, marks: set[str], usual_marks: set[str],
-    reading: Callable[[str], Reading],
-) -> pd.DataFrame:  # fmt: skip
-    """A table whose index is the line number in the file.
-
-    `marks` holds the decimal mark if the user gave it; `usual_marks` serve if no cell proves one.
-    """
-    lines = [line for line in all_lines if not line.is_blank()]
-    if not lines:
-        raise InputError("It holds no rows.")
-    widths = Counter(len(line.cells) for line in lines[:_SAMPLE])
-    width = max(widths, key=lambda w: (widths[w] * w, w))
-    n_used = max(len(line.filled()) for line in lines[:_SAMPLE])
-    first = next((k for k, line in enumerate(lines) if not _is_title(line, width, n_used)), 0)
-    left_out, lines = lines[:first], lines[first:]
-    last = _end_of_table(lines, n_used)
-    left_out, lines = left_out + lines[last:], lines[:last]
-    if len(lines[0].cells) == width - 1 and not all(map(readings, lines[0].filled())):
-        ends_empty = all(tidy(line.cells[-1]) == "" for line in lines[1:_SAMPLE])
-        cells = (
-            [*lines[0].cells, ""] if ends_empty else ["", *lines[0].cells]
-        )  # R names no row labels
-        lines[0] = Line(lines[0].number, cells)
-    lines = [_fitted(line, width) for line in lines]
-    if header is None:
-        header = _has_header(lines[0], lines[1:_SAMPLE])
-        if first and not header:
-            raise InputError(
-                f"Row {left_out[0].number} is unlike the rows below, and no header follows. If it"
-                " is a title, pass --no-header; if it names one column of numbers, --decimal ,"
-            )
-    names = [str(tidy(cell)) if header else "" for cell in lines[0].cells]
-    if header:
-        left_out += [line for line in lines[1:] if line.cells == lines[0].cells]
-        lines = [line for line in lines[1:] if line.cells != lines[0].cells]
-    if not lines:
-        raise InputError("It holds a header, but no rows.")
-    for line in sorted(left_out)[:10]:
-        text = " ".join(map(str, line.filled()))[:60]
-        warnings.warn(
-            f"Row {line.number} is taken for a title or a note, and left out: {text!r}",
-            stacklevel=2,
-        )
-
-    index, grid = (
-        pd.Index([line.number for line in lines]),
-        np.array([x.cells for x in lines], object).T,
-    )
-    used = [
-        k for k, cells in enumerate(grid) if names[k] or any(tidy(cell) != "" for cell in cells)
-    ]
-    columns = []
+    columns: list[Any], numbers: Array, ragged: Rows, top: Top, marks: set[str], reading: Any
+) -> pd.DataFrame:
+    """`columns` of Arrow strings hold the rows `numbers`, and are used up to save memory."""
+    places, names = _inside(columns, numbers, ragged, top), top.names or [""] * len(columns)
+    used = [k for k, name in enumerate(names) if name or columns[k].null_count < len(numbers)]
+    index, found = numbers[places], dict[str, Any]()
     # Without a header a column is known by its place, so an empty one in the middle stays.
-    for place, k in enumerate(used if header else range(used[0], used[-1] + 1)):
-        name = names[k] or (f"Unnamed: {place}" if header else f"column{place + 1}")
-        columns.append(Cells(name, grid[k], index, reading(name)))
-    marks = marks or set().union(*(column.decimal_marks() for column in columns)) or usual_marks
-    return pd.concat([column.typed(marks) for column in columns], axis=1)
-
-
-def _fitted(line: Line, width: int) -> Line:
-    if len(line.cells) == width:
-        return line
-    if len(line.cells) < width or Line(0, line.cells[width:]).filled():
-        raise InputError(
-            f"Row {line.number} has {len(line.cells)} cells; the others have {width}. Look for a"
-            " lost separator, or for one inside text or a number that is not in quotes."
-        )
-    return Line(line.number, line.cells[:width])
-
-
-def _is_title(line: Line, width: int, n_used: int) -> bool:
-    filled = line.filled()
-    starts_with_words = isinstance(filled[0], str) and not readings(filled[0])
-    if n_used == 2 and tidy(line.cells[0]) == "":  # a header that leaves its index unnamed
-        return False
-    sparse = len(filled) <= n_used / 2 or (
-        len(filled) <= 2 < n_used and len(line.cells) != width - 1
-    )
-    return starts_with_words and (sparse or len(line.cells) < width - 1)
-
-
-def _end_of_table(lines: list[Line], n_used: int) -> int:
-    """Before any notes that stand apart from the table, and before a row of its totals."""
-    end = len(lines)
-    for k in range(len(lines) - 1, 1, -1):
-        filled = lines[k].filled()
-        if len(filled) > 1 or n_used == 1 or readings(filled[0]):
-            break
-        if len(lines[k].cells) == 1 or lines[k].number > lines[k - 1].number + 1:
-            end = k
-    return end - _is_total(lines[end - 1], lines[: end - 1])
-
-
-def _is_total(line: Line, above: list[Line]) -> bool:
-    if len(above) < 2 or not _TOTAL.fullmatch(str(line.filled()[0])):
-        return False
-    for k, cell in enumerate(line.cells):
-        for mark, total in readings(tidy(cell)).items():
-            column = [readings(tidy(x.cells[k])).get(mark, 0) for x in above if k < len(x.cells)]
-            if np.isclose(sum(column), total, rtol=1e-3):
-                return True
-    return len(line.filled()) == 1  # formulas without stored results
-
-
-def _has_header(first: Line, body: list[Line]) -> bool:
-    """Each column says whether its first cell is like the rest."""
-    names = list(map(tidy, first.cells))
-    like, unlike, new_words = list[int](), list[int](), list[int]()
-    outside: list[bool] = []
-    columns = [[tidy(line.cells[k]) for line in body] for k in range(len(names))]
-    for k, (name, column) in enumerate(zip(names, columns, strict=True)):
-        cells = [cell for cell in column if not is_missing(cell)]
-        if is_missing(name) or not cells:
-            continue
-        values = [next(iter(found.values())) for cell in cells if (found := readings(cell))]
-        numeric = len(values) > len(cells) / 2
-        if numeric and (own := readings(name)):
-            outside.append(not min(values) <= next(iter(own.values())) <= max(values))
-        if str(name).casefold() in {
-            str(cell).casefold() for cell in cells if cell != name or not _repeats(first, body)
-        }:
-            like.append(k)
-        elif not readings(name):
-            (unlike if numeric else new_words).append(k)
-    numbers = [next(iter(found.values())) for name in names if (found := readings(name))]
-    counts_up = len(numbers) > 2 and len(set(np.diff(numbers))) == 1 and numbers[1] > numbers[0]
-    # Wavelengths or years lie outside every column's range, which a row of data hardly ever does.
-    numbered = (counts_up and not like) or (len(body) >= 10 and len(outside) > 1 and all(outside))
-    if counts_up and numbers[:2] in ([0, 1], [1, 2]) and outside[2:] and all(outside[2:]):
-        return True  # pandas numbers its columns
-    numbered |= counts_up and numbers[:3] == [0, 1, 2] and len(numbers) > 3
-    if not body:
-        return not numbers
-    if unlike and len(like) <= len(unlike) + len(new_words):
-        return True
-    if not unlike and not numbered and (numbers or not new_words):
-        return False
-    if not numbers and not like:
-        return True
-    k = (unlike + new_words + [0])[0]
-    raise InputError(
-        f"Row {first.number} may be a header or data: column {k + 1} has"
-        f" {str(names[k])!r},"
-        " which is unlike the cells below it. Pass --header or --no-header."
-    )
-
-
-def _repeats(first: Line, body: list[Line]) -> bool:
-    """Whether a row of words comes again, as a header does in files that were joined."""
-    again = sum(line.cells == first.cells for line in body)
-    alone = all(
-        sum(line.cells[k] == cell for line in body) == again for k, cell in enumerate(first.cells)
-    )
-    return (
-        len(first.cells) > 1
-        and 0 < again <= len(body) / 5
-        and alone
-        and not any(map(readings, first.filled()))
-    )
+    for place, k in enumerate(used if top.names else range(used[0], used[-1] + 1)):
+        name = names[k] or (f"Unnamed: {place}" if top.names else f"column{place + 1}")
+        if name in found:
+            raise InputError(f"Two columns are named {name!r}.")
+        cells, columns[k] = columns[k].take(places) if len(index) < len(numbers) else columns[k], 0
+        found[name] = typed(cells, name, index, reading(name), marks)
+    return pd.DataFrame(found, index, copy=False)

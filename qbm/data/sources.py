@@ -8,24 +8,14 @@ from typing import Any
 
 import pandas as pd
 
+from qbm.data.arrays import named_parts
 from qbm.data.cells import Reading
 from qbm.data.datasets import DATASETS, Dataset, load
-from qbm.data.files import as_table, check_width, read_file
+from qbm.data.files import as_table, matched, read_file
 from qbm.data.rows import Rows
 from qbm.ising import Array
 from qbm.support.errors import InputError, check_number, unknown
 from qbm.support.randomness import stream
-
-_ARRAY_NAMES = {
-    "x": "x",
-    "data": "x",
-    "x_train": "x",
-    "train": "x",
-    "y": "y",
-    "labels": "y",
-    "y_train": "y",
-}
-_ARRAY_NAMES |= {"x_test": "x_test", "test": "x_test", "y_test": "y_test"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +33,8 @@ class Source:
     header: bool | None = None
     decimal: str | None = None
     sheet: str | None = None
+    separator: str | None = None
+    transpose: bool = False
 
     @property
     def is_named(self) -> bool:
@@ -67,31 +59,21 @@ class Source:
     def read(
         self, path: str | None = None, reading: Callable[[str], Reading] | None = None
     ) -> dict[str, Any]:
-        """The file's parts: "x", and from an npz perhaps "y", "x_test" and "y_test"."""
+        """The file's parts: "x", and from a file of arrays perhaps those of `named_parts`."""
+        path = path or self.data
         content = read_file(
-            path or self.data, self.header, self.decimal, self.sheet, reading or self._reading
+            path, self.header, self.decimal, self.sheet, reading or self._reading, self.separator
         )
-        if isinstance(content, pd.DataFrame):
-            return {"x": content}
-        names = ["x"] if len(content) == 1 else [_ARRAY_NAMES.get(name.lower()) for name in content]
-        if "x" not in names or None in names or len(set(names)) < len(names):
-            raise InputError(
-                f"{path or self.data} holds the arrays {', '.join(content)}. Name them X and y, or"
-                " X_train, y_train, X_test and y_test."
-            )
-        parts = dict(zip(map(str, names), content.values(), strict=True))
-        for name, array in parts.items():
-            if name.startswith("x") and (
-                array.ndim < 2 or array.dtype.kind not in "biuf" or not array.size
-            ):
-                raise InputError(
-                    f"{path or self.data} needs rows of numbers, not {array.dtype} {array.shape}."
-                )
-            if name.startswith("y") and array.dtype.kind == "S":
-                parts[name] = array.astype(str)
-            if name.startswith("y") and array.size != len(parts.get("x" + name[1:], ())):
-                raise InputError(f"{path or self.data} does not have one label for each row.")
-        return parts
+        try:
+            if self.transpose and isinstance(content, pd.DataFrame):
+                if not all(map(pd.api.types.is_numeric_dtype, content.dtypes)):
+                    raise InputError("Only a matrix of numbers can be transposed.")
+                return {"x": as_table(content.to_numpy(float, na_value=float("nan")).T)}
+            if isinstance(content, pd.DataFrame):
+                return {"x": content}
+            return named_parts(content, self.sheet, self.transpose)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
 
     def split(self) -> Dataset:
         """With a `test_fraction` of 0, the test rows are the training rows."""
@@ -105,26 +87,42 @@ class Source:
         parts = self.read()
         shape = parts["x"].shape[1:] if parts["x"].ndim == 3 else None
         train, labels = self._chosen(parts["x"], parts.get("y"))
+        valid, valid_labels = (
+            self._like(train, parts, "_valid") if "x_valid" in parts else [None] * 2
+        )
         if self.test:
-            other = self.read(self.test)
-            part = "_test" if "x_test" in other else ""
-            parts = {"x_test": other[f"x{part}"], "y_test": other.get(f"y{part}")}
-        if "x_test" in parts:
-            test, test_labels = self._like(train, parts["x_test"], parts.get("y_test"))
+            test, test_labels = self.rows_like(train, self.test, "_test")
+        elif "x_test" in parts:
+            test, test_labels = self._like(train, parts, "_test")
         elif self.test_fraction:
             (train, labels), (test, test_labels) = hold_out(
                 train, labels, self.test_fraction, self.split_seed
             )
         else:
             test, test_labels = train, labels
-        return Dataset(Path(self.data).stem, train, test, labels, test_labels, shape)
+        name = Path(self.data).stem
+        return Dataset(name, train, test, labels, test_labels, shape, valid, valid_labels)
 
-    def _like(self, train: Any, rows: Any, labels: Any) -> tuple[Any, Any]:
-        """Test rows, of which only the columns of `train` and the label matter."""
+    def rows_like(self, train: Any, path: str, part: str) -> tuple[Any, Any]:
+        """The rows and labels of a further file: its `part` if it has one, or else all."""
+
+        def reading(name: str) -> Reading:
+            if not isinstance(train, pd.DataFrame) or name == self.label:
+                return self._reading(name)
+            if name not in train:
+                return "verbatim"
+            text = self._reading(name) == "auto" and train[name].dtype.kind == "O"
+            return "text" if text else self._reading(name)
+
+        parts = self.read(path, reading)
+        return self._like(train, parts, part if f"x{part}" in parts else "")
+
+    def _like(self, train: Any, parts: dict[str, Any], part: str) -> tuple[Any, Any]:
+        """Of these rows, only the columns of `train` and the label matter."""
+        rows, labels = parts[f"x{part}"], parts.get(f"y{part}")
         if not isinstance(train, pd.DataFrame):
             return self._chosen(rows, labels)
-        table = as_table(rows if isinstance(rows, pd.DataFrame) else rows.reshape(len(rows), -1))
-        check_width(table, [*train, *self.ignore, str(self.label)])
+        table = matched(as_table(rows), train, [*self.ignore, self.label])
         return replace(self, ignore=tuple(set(table) - {*train, self.label}))._chosen(table, labels)
 
     def _chosen(self, rows: Any, labels: Any) -> tuple[Any, Any]:

@@ -134,7 +134,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _indices(self, labels: Array) -> Array:
         """Each label's class, in whatever spelling; -1 for one that training did not have."""
-        (codes, distinct), levels = pd.factorize(labels), Levels(self.classes_.tolist())
+        (codes, distinct), levels = pd.Index(labels).factorize(), Levels(list(pd.Index(self.classes_)))
         found = np.array([-1 if (k := levels.index(label)) is None else k for label in distinct])[
             codes
         ]
@@ -182,8 +182,9 @@ class Classifier(ClassifierMixin, Estimator):
         return self.classes_[likeliest]
 
     def _settings(self) -> dict[str, Any]:
+        is_time = self.classes_.dtype.kind in "Mm"
         return super()._settings() | {
-            "classes": self.classes_,
+            "classes": self.classes_.view(np.int64) if is_time else self.classes_,
             "class_type": self.classes_.dtype.str,
             "label_name": self.label_name_,
             "scale": self.scale_,

@@ -114,7 +114,7 @@ class MachineEstimator(Estimator):
         table, row = self.encoding_.decode(units, rng), self._inputs.table(row)
         for column, _ in self.encoding_.used:
             if (
-                column.kind not in ("binary", "category", "levels")
+                column.kind not in ("binary", "category", "levels", "constant")
                 and row[column.name].notna().all()
             ):
                 table[column.name] = pd.to_numeric(row[column.name]).item()

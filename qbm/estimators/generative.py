@@ -65,7 +65,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
             data.rows.check()
         elif not self._takes_kinds:
             assert self.encoding_
-            column = next(c for c, _ in self.encoding_.used if set(c.codes) != {BINARY})
+            column = next(c for c, _ in self.encoding_.used if set(c.codes) - {BINARY})
             raise InputError(
                 f"A {type(self).__name__} has binary units only, and column {column.name!r} needs"
                 f" {column.rule()}. Use an RBM or a DBM, or code the table in bits with"

@@ -1,6 +1,7 @@
 """networkx graphs as our graphs, and as plain settings for a file."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from datetime import date, datetime
 from typing import Any
 
 import networkx as nx
@@ -21,10 +22,19 @@ def stored_label(label: Hashable) -> Any:
     """dimod's own form would turn a frozenset into a tuple."""
     if isinstance(label, frozenset):
         return {"frozenset": sorted(map(stored_label, label), key=repr)}
+    if isinstance(label, date | np.datetime64):
+        return {"time": str(label), "type": type(label).__name__}
     return list(map(stored_label, label)) if isinstance(label, tuple) else serialize_variable(label)
 
 
 def restored_label(stored: Any) -> Hashable:
+    if isinstance(stored, dict) and "time" in stored:
+        import pandas as pd
+
+        kinds: dict[str, Any] = {"date": date.fromisoformat, "datetime": datetime.fromisoformat}
+        return (kinds | {"datetime64": np.datetime64}).get(stored["type"], pd.Timestamp)(
+            stored["time"]
+        )
     if isinstance(stored, dict):
         return frozenset(map(restored_label, stored["frozenset"]))
     return tuple(map(restored_label, stored)) if isinstance(stored, list | tuple) else stored

@@ -1,12 +1,16 @@
 """A study's folder: a manifest, and one file in `trials/` for each finished trial."""
 
 import platform
+from collections import Counter
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+import qbm
+from qbm.study.fingerprints import source_of_qbm
 from qbm.study.trials import Trial
 from qbm.study.workers import Outcome
 from qbm.support.archive import FORMAT_VERSION, damaged, read_archive, write_archive
@@ -15,13 +19,24 @@ from qbm.support.files import PathLike, read_json
 from qbm.support.state import State
 
 MANIFEST = "manifest.json"
-_PACKAGES = ("qbm-anneal", "numpy", "scipy", "numba", "scikit-learn", "dimod", "dwave-samplers")
+_PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "dimod", "dwave-samplers")
 
 
+@cache
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {
-        name: metadata.version(name) for name in _PACKAGES
-    }
+    ours = {"qbm-anneal": qbm.__version__, "qbm-source": source_of_qbm()}
+    others = {name: metadata.version(name) for name in _PACKAGES}
+    return {"python": platform.python_version()} | ours | others
+
+
+def other_versions(trials: list["Finished"]) -> dict[str, int]:
+    """How many of these trials were made by each qbm, or library, that is not the present one."""
+    found = Counter[str]()
+    for trial in trials:
+        changed = {k: v for k, v in trial.versions.items() if versions().get(k, v) != v}
+        if changed:
+            found[", ".join(f"{name} {version}" for name, version in changed.items())] += 1
+    return dict(found)
 
 
 def trial_file(folder: Path, key: str) -> Path:
@@ -58,6 +73,7 @@ class Finished(NamedTuple):
     rows: pd.DataFrame
     arrays: State
     cpu_seconds: float
+    versions: dict[str, str]
 
 
 class Results:
@@ -101,7 +117,6 @@ def load(folder: PathLike) -> Results:
             if kind != "Trial":
                 raise damaged(file, f"it holds a {kind}")
             rows = pd.DataFrame(record["columns"])
-            trials.append(
-                Finished(record["name"], record["settings"], rows, arrays, record["cpu_seconds"])
-            )
+            facts = record["cpu_seconds"], record["versions"]
+            trials.append(Finished(record["name"], record["settings"], rows, arrays, *facts))
     return Results(manifest["settings"], trials)

@@ -15,7 +15,7 @@ from qbm import plots
 from qbm.samplers import resolve
 from qbm.study import options, results, workers
 from qbm.study.results import MANIFEST, Results, trial_file
-from qbm.study.trials import Trial
+from qbm.study.trials import Trial, distinct
 from qbm.support.archive import FORMAT_VERSION
 from qbm.support.console import exit_status, print_json, print_table, progress_bar, say
 from qbm.support.errors import InputError, QBMError
@@ -57,7 +57,7 @@ class Study:
             folder = Path(run.out or f"runs/{self.name}-{run.preset}")
             if run.redraw:
                 return self._redraw(folder, run)
-            trials = list({trial.key: trial for trial in self.grid(settings)}.values())
+            trials = distinct(self.grid(settings))
             if not trials:
                 raise InputError("These settings leave no trial to run.")
             self._check_folder(folder, trials)
@@ -87,8 +87,8 @@ class Study:
         dropped = set(before["trials"]) - {trial.key for trial in trials}
         if before["study"] != self.name or any(trial_file(folder, key).exists() for key in dropped):
             raise InputError(
-                f"{folder} holds a run of {before['study']} with other settings or trial code,"
-                f" and nothing is overwritten. Choose another --out, or see its {MANIFEST}."
+                f"{folder} holds a run of {before['study']} with other settings, code, constants"
+                f" or data, and nothing is overwritten. Choose another --out, or --redraw that run."
             )
 
     def _cost(self, folder: Path, trials: list[Trial], run: Namespace) -> dict[str, Any]:
@@ -140,8 +140,10 @@ class Study:
                     results.keep(folder, by_key[outcome.key], outcome)
                 show(self.name, n_done, len(trials))
         say(f"Ran {len(left)} of {len(trials)} trials in {time.monotonic() - started:.0f} s.")
-        cpu_seconds = round(sum(trial.cpu_seconds for trial in results.load(folder).trials))
-        write_json(folder / MANIFEST, manifest | {"cpu_seconds": cpu_seconds, "failed": failures})
+        finished = results.load(folder).trials
+        manifest |= {"cpu_seconds": round(sum(trial.cpu_seconds for trial in finished))}
+        manifest |= {"failed": failures, "other_versions": results.other_versions(finished)}
+        write_json(folder / MANIFEST, manifest)
         return failures
 
     def _redraw(self, folder: Path, run: Namespace) -> None:
@@ -156,6 +158,11 @@ class Study:
 
     def _write(self, folder: Path, settings: Any, run: Namespace, missing: list[str]) -> None:
         finished = results.load(folder)
+        for made_by, count in (others := results.other_versions(finished.trials)).items():
+            say(
+                f"Warning: {count:,} of {len(finished.trials):,} trials were made by {made_by}, and"
+                " not by what is installed now. For new numbers, choose another --out."
+            )
         for name in finished.names:
             write_csv(folder / f"{name}.csv", finished[name])
         if missing:  # a figure over the survivors alone would look complete, and be biased
@@ -173,7 +180,8 @@ class Study:
             write_csv(folder / f"{name}.csv", item)
             tables[name] = item.to_dict("records")
         if run.json:
-            return print_json({"out": str(folder), "files": contents(folder), "tables": tables})
+            written = {"out": str(folder), "files": contents(folder), "tables": tables}
+            return print_json(written | {"other_versions": others})
         for name, rows in tables.items():
             print(f"\n{name}")
             print_table(rows)

@@ -14,6 +14,7 @@ from qbm.study.trials import Output, Trial
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, QBMError
 from qbm.support.files import to_json
+from qbm.support.processes import parallel
 
 
 class Outcome(NamedTuple):
@@ -50,15 +51,14 @@ def _died(key: str, error: BaseException) -> Outcome:
 def on_cores(trials: list[Trial], n_jobs: int) -> Iterator[Outcome]:
     """Outcomes as they finish."""
     left = {t.key: joblib.delayed(attempt)(t.key, t.function, t.settings) for t in trials}
-    parallel = joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
     try:
-        for outcome in parallel(list(left.values())):
+        for outcome in parallel(n_jobs, "generator_unordered")(list(left.values())):
             del left[outcome.key]
             yield outcome
     except BrokenExecutor:  # one death takes the pool with it, so the rest run one by one
         for key, job in left.items():
             try:
-                yield from joblib.Parallel(n_jobs)([job])
+                yield from parallel(n_jobs)([job])
             except BrokenExecutor as error:
                 yield _died(key, error)
 

@@ -63,7 +63,7 @@ def read_archive(path: PathLike) -> Archive:
                 for name in header["arrays"]
             }
             return Archive(header["kind"], header["settings"], arrays, header["format"])
-    except (InputError, PermissionError):
+    except (InputError, PermissionError, MemoryError):
         raise
     except Exception as error:  # zipfile and NumPy report damage by a dozen kinds of error
         raise damaged(path, error) from error

@@ -1,5 +1,6 @@
 """What the command line and the experiment scripts print, and how they end."""
 
+import io
 import json
 import math
 import multiprocessing
@@ -26,12 +27,16 @@ def say(message: str) -> None:
 @contextmanager
 def exit_status() -> Iterator[None]:
     """2 for bad input and 1 for other failures, with one message; only a bug shows a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe could not hold other scripts
+        sys.stdout.reconfigure(encoding="utf-8")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
         try:
             yield
         except (QBMError, OSError, MemoryError, KeyboardInterrupt) as error:
             cause = f"Error: {error}"
+            if isinstance(error, MemoryError):
+                cause = f"Error: out of memory. {error}".strip()
             if isinstance(error, KeyboardInterrupt):
                 stopped_by = signal.SIGTERM if isinstance(error, Terminated) else signal.SIGINT
                 cause = f"Stopped by {stopped_by.name}."

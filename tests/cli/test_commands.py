@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -280,3 +281,31 @@ def test_killed_runs_resume_to_the_same_weights(cli, tmp_path):
 def test_help_imports_nothing_heavy():
     code = "import sys, qbm.cli.main; print({'numpy', 'numba', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_finished_run_with_a_damaged_model_is_an_error(cli, tmp_path):
+    cli("train", "bars-and-stripes", *QUICK, "--out", "run")
+    (path := tmp_path / "run/model.qbm").write_bytes(path.read_bytes()[:-100])
+    assert "model.qbm is damaged" in cli("train", "--resume", "run", status=2).stderr
+
+
+def test_a_full_disk_and_full_memory_are_named(cli, survey, monkeypatch):
+    def fail_with(error):
+        def fail(*arguments):
+            raise error
+
+        return fail
+
+    monkeypatch.setattr("os.fsync", fail_with(OSError(28, "No space left on device")))
+    message = cli("train", "survey.csv", "--out", "run", status=1).stderr
+    assert "No space left on device: 'run/run.json'" in message
+    monkeypatch.setattr("qbm.data.text.find_top", fail_with(MemoryError()))
+    assert "out of memory. survey.csv" in cli("train", "survey.csv", status=1).stderr
+
+
+def test_other_scripts_are_printed_whatever_the_locale(tmp_path):
+    table = pd.DataFrame({"城市": ["東京", "大阪"] * 3})
+    qbm.RBM(1, sampler="exact", n_updates=0).fit(table).save(tmp_path / "m.qbm")
+    command = [sys.executable, "-m", "qbm", "sample", tmp_path / "m.qbm"]
+    found = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert found.decode().startswith("城市")

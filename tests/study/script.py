@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from dataclasses import dataclass
 
 import qbm
@@ -26,6 +27,9 @@ def grid(s):
 
 def fit(size, sampler, seed):
     if seed == 3 and (trouble := os.environ.get("TROUBLE")):
+        if trouble == "hang":
+            print("hanging", flush=True)
+            time.sleep(60)
         assert trouble == "kill", "the trial failed on purpose"
         os.kill(os.getpid(), signal.SIGKILL)
     rows = qbm.data.bars_and_stripes(2)

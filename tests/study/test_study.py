@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import subprocess
@@ -81,17 +82,80 @@ def test_a_folder_is_extended_and_redrawn_but_never_overwritten(tmp_path, monkey
     )
 
 
-def test_a_key_follows_the_code_that_a_trial_uses(monkeypatch):
-    def helper():
-        return 1
+SCRIPT = """
+import functools
+import numpy as np
+import pandas as pd
+import helpers
+from dataclasses import dataclass
+from sklearn.svm import SVC
+SIZES, RATES, TABLE = (64, 16), np.arange(2000), pd.DataFrame({"a": [10]})
+MODELS = {"first": functools.partial(max, 11), "second": SVC(C=12), "third": {"x", "y"}}
+@dataclass
+class Layer:
+    width: int = 13
+    @property
+    def depth(self): return 14
+@functools.cache
+def cached(): return 15
+def scaled(factor): return lambda x: factor * x
+twice = scaled(17)
+def unused(): return 18
+def fit(data, seed=19):  # a comment
+    import lazy
+    return SIZES, RATES, TABLE, MODELS, Layer(), cached(), twice(1), helpers.f(), fit
+"""
+FILES = {"helpers.py": "N = 20\ndef f(): return N", "lazy.py": "M = 21", "rows.csv": "22,0"}
 
-    before = study.Trial(script.fit, seed=0).key
-    assert study.Trial(script.fit, 9.0, seed=0).key == before != study.Trial(script.fit, seed=1).key
-    monkeypatch.setattr(script, "report", None)
-    assert study.Trial(script.fit, seed=0).key == before
-    helper.__module__ = script.__name__
-    monkeypatch.setattr(script, "signal", helper)
-    assert study.Trial(script.fit, seed=0).key != before
+
+@pytest.mark.parametrize(
+    ("old", "new", "matters"),
+    [
+        *[(str(n), "999", True) for n in (10, 11, 12, 13, 14, 15, 17, 19)],
+        *[(text, "= 999", True) for text in ("= 20", "= 21")],
+        ("22,", "999,", True),
+        ("(64, 16)", "(16, 64)", True),
+        ("np.arange(2000)", "np.arange(2000) * (np.arange(2000) != 1000)", True),
+        ('"y"', '"z"', True),
+        ("18", "999", False),
+        ("a comment", "another\n", False),
+    ],
+)
+def test_a_key_follows_all_that_a_trial_uses(old, new, matters, tmp_path, monkeypatch):
+    def key(old="", new=""):
+        for name, text in (FILES | {"script.py": SCRIPT}).items():
+            (tmp_path / name).write_text(text.replace(old, new))
+        importlib.invalidate_caches()
+        for name in ("script", "helpers"):
+            monkeypatch.delitem(sys.modules, name, raising=False)
+        return study.Trial(importlib.import_module("script").fit, data="rows.csv").key
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    assert key() == key() and (key() != key(old, new)) == matters
+
+
+def test_trials_of_another_version_are_served_only_with_a_word(tmp_path, monkeypatch, capsys):
+    in_process(tmp_path, "--n-seeds", "2")
+    assert "were made by" not in capsys.readouterr().err
+    later = study.results.versions() | {"qbm-anneal": "99"}
+    monkeypatch.setattr(study.results, "versions", lambda: later)
+    for options in (["--n-seeds", "3"], ["--redraw"]):
+        in_process(tmp_path, *options)
+        assert "2 of 3 trials were made by qbm-anneal 0." in capsys.readouterr().err
+    assert [*json.loads((tmp_path / "manifest.json").read_text())["other_versions"].values()] == [2]
+
+
+def test_workers_end_with_a_killed_study(tmp_path):
+    """The workers hold the pipe, so it closes only when they have ended."""
+    command = [sys.executable, script.__file__, "--out", tmp_path, "--jobs", "2"]
+    process = subprocess.Popen(
+        command, env=os.environ | {"TROUBLE": "hang"}, stdout=subprocess.PIPE
+    )
+    assert process.stdout.readline() == b"hanging\n"
+    process.kill()
+    process.communicate(timeout=30)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,100 @@
+"""Text files: from bytes to a table, by Beautiful Soup's decoder and Arrow's parser."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from bs4.dammit import UnicodeDammit
+from pyarrow import csv as arrow
+
+from qbm.data.cells import Reading, marks_of, marks_shown
+from qbm.data.sequences import read_sequences
+from qbm.data.sheets import N_HEAD_ROWS, Rows, find_top, to_table
+from qbm.support.errors import InputError
+
+_SEPARATORS = ("\t", ";", ",", "|", " ")
+_HEAD_BYTES = 2**15
+
+
+def read_text(
+    read: Callable[[], bytes], suffix: str, header: bool | None, decimal: str | None,
+    separator: str | None, reading: Callable[[str], Reading],
+) -> Any:  # fmt: skip
+    decoded = UnicodeDammit(read(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    data, decoded = decoded.encode(), ""
+    if b"\r" in data:
+        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if (at := data.find(b"\0")) >= 0:
+        remedy = "Save it as CSV, or its arrays with numpy.savez"
+        raise InputError(f"Row {_row_at(data, at)} holds a NUL byte, so it is no text. {remedy}.")
+    if not (header or separator) and (found := read_sequences(data, _head(data), suffix)):
+        return found[0]
+    separator = separator or _separator(_head(data), decimal)
+    if separator == " " and re.search(r"(?m)^ | $|  |\t", "".join(_head(data))):
+        data = re.sub(rb"(?m)^ +| +$| +(?= )", b"", data.replace(b"\t", b" "))
+    elif separator != " " and b'"' in data and f'{separator} "'.encode() in data:
+        data = re.sub(rb'("[^"]*")| +(?=")', rb"\1", data)
+    top = find_top(_split(_head(data), separator), header)
+    doubtful = separator == ";" or (separator != "," and b"," in data)
+    marks = {decimal} if decimal else marks_shown(top.sample) or (set() if doubtful else {"."})
+    columns, numbers, ragged = _parsed(data, separator, top.n_above, len(top.sample[0]))
+    del data
+    return to_table(columns, numbers, ragged, top, marks, reading)
+
+
+def _row_at(data: bytes, place: int) -> int:
+    return data.count(b"\n", 0, place) + 1
+
+
+def _head(data: bytes) -> list[str]:
+    lines = io.BytesIO(data)
+    return [line.decode() for line in [*islice(lines, 16), *lines.readlines(_HEAD_BYTES)]]
+
+
+def _split(lines: list[str], separator: str) -> list[list[str]]:
+    return list(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), N_HEAD_ROWS))
+
+
+def _separator(lines: list[str], decimal: str | None) -> str:
+    """The one that gives most rows the same width. Spaces also part mere words."""
+    lines = [line.strip(" \n") for line in lines if line.strip() and line[:2] != "# "]
+
+    def score(separator: str) -> float:
+        rows = _split(lines, separator)
+        n_alike = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+        if separator == " " and n_alike:
+            return 0.9 * n_alike * (n_alike == len(rows) or any(map(marks_of, rows[-1])))
+        return n_alike or 0.1 * (separator == ",")
+
+    return max((s for s in _SEPARATORS if s != decimal or '"' in "".join(lines)), key=score)
+
+
+def _parsed(data: bytes, separator: str, n_above: int, width: int) -> tuple[list[Any], Any, Rows]:
+    """The columns as Arrow strings, the numbers of their rows, and any rows of another width."""
+    ragged: Rows = {}
+
+    def set_aside(row: Any) -> str:
+        ragged[row.number] = _split([row.text], separator)[0]
+        return "skip"
+
+    names, quoted = list(map(str, range(width))), b'"' in data
+    block = min(max(2**20, 2**13 * width), 2**26)  # each column of each block has its overhead
+    reading = arrow.ReadOptions(use_threads=False, block_size=block, column_names=names)
+    parsing = arrow.ParseOptions(delimiter=separator, invalid_row_handler=set_aside)
+    typing = arrow.ConvertOptions(null_values=[""], strings_can_be_null=True)
+    parsing.newlines_in_values, parsing.ignore_empty_lines = quoted, False
+    reading.skip_rows_after_names, typing.column_types = n_above, dict.fromkeys(names, "string")
+    table = arrow.read_csv(io.BytesIO(data), reading, parsing, typing)
+    n_rows = n_above + table.num_rows + len(ragged)
+    if quoted and n_rows < _row_at(data, len(data) - 1):  # a stray quote swallows rows
+        edge = f"[^{separator}\n]"
+        sound = rf'(?:[^"]++|(?<={edge})"|"(?:[^"]++|"")*+" *(?!{edge}))*+'.encode()
+        if (end := re.match(sound, data).end()) < len(data):  # type: ignore[union-attr]
+            raise InputError(f"Row {_row_at(data, end)} has a quotation mark that is not closed.")
+    numbers = np.arange(n_above + 1, n_rows + 1)
+    return table.columns, numbers[~np.isin(numbers, list(ragged))], ragged
