@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -31,12 +32,14 @@ _NUMBER = {
 _CODE = r"^(0\d+|\d{16,})$"  # a number would lose its leading zeros, or its last digits
 
 
+@lru_cache(2**12)
 def tidy(cell: str | None) -> str:
     """Text without the differences that its author cannot see."""
     text = unicodedata.normalize("NFC", (cell or "").strip(SPACES))
     return unguarded(text.replace("\xa0", " ").replace("\u202f", " "))
 
 
+@lru_cache(2**12)
 def marks_of(cell: str) -> set[str]:
     """The decimal marks under which the cell is a number."""
     return {mark for mark, pattern in _NUMBER.items() if re.match(pattern, cell, re.ASCII)}
@@ -53,6 +56,7 @@ def _matches(cells: Any, pattern: str) -> Array:
 
 def amounts(cells: Any, mark: str) -> Array:
     """NaN where a cell is no number under this decimal mark."""
+    cells = cells.cast("string")
     cells = pc.if_else(_matches(cells, _NUMBER[mark]), cells, None)
     digits = pc.replace_substring_regex(cells, rf"^[^\d{mark}]+|[^\d{mark}eE+-]", "")
     sizes = np.asarray(pc.replace_substring(digits, ",", ".").cast("float64"))
@@ -61,7 +65,9 @@ def amounts(cells: Any, mark: str) -> Array:
 
 
 def typed(cells: Any, name: str, rows: Array, reading: Reading, marks: set[str]) -> Any:
-    """From Arrow strings, null where empty. `marks` are the decimal marks that the file shows."""
+    """From an Arrow column, null where empty. `marks` are the decimal marks that the file shows."""
+    if cells.type == "float64":
+        return _narrowed(np.asarray(cells))
     if reading == "auto" and (numbers := _plain_numbers(cells, marks)) is not None:
         return _narrowed(numbers)
     encoded = cells.fill_null("").combine_chunks().dictionary_encode()

@@ -118,8 +118,11 @@ def _rows_like(columns: list[Any], cells: list[str]) -> Array:
     places = np.arange(len(columns[0]))
     for k, (column, cell) in enumerate(zip(columns, cells, strict=True)):
         if len(places):
-            found = pc.utf8_trim((column.take(places) if k else column).fill_null(""), SPACES)
-            places = places[np.asarray(pc.equal(found, cell))]
+            left = column.take(places) if k else column
+            same = left.is_null()
+            if left.type == "string":
+                same = pc.equal(pc.utf8_trim(left.fill_null(""), SPACES), cell)
+            places = places[np.asarray(same)]
     return places
 
 
@@ -136,7 +139,9 @@ def _inside(columns: list[Any], numbers: Array, ragged: Rows, top: Top) -> Array
     """The places of the table's own rows. All others are named, or refused."""
 
     def rows(places: Any) -> Rows:
-        return {numbers[k]: [tidy(column[int(k)].as_py()) for column in columns] for k in places}
+        return {
+            numbers[k]: [tidy(c[int(k)].cast("string").as_py()) for c in columns] for k in places
+        }
 
     blank, out = _rows_like(columns, [""] * len(columns)), Rows()
     places, ragged = np.delete(np.arange(len(numbers)), blank), _filled(ragged)
@@ -165,7 +170,7 @@ def _inside(columns: list[Any], numbers: Array, ragged: Rows, top: Top) -> Array
 def to_table(
     columns: list[Any], numbers: Array, ragged: Rows, top: Top, marks: set[str], reading: Any
 ) -> pd.DataFrame:
-    """`columns` of Arrow strings hold the rows `numbers`, and are used up to save memory."""
+    """Arrow's `columns` hold the rows `numbers`, and are used up to save memory."""
     places, names = _inside(columns, numbers, ragged, top), top.names or [""] * len(columns)
     used = [k for k, name in enumerate(names) if name or columns[k].null_count < len(numbers)]
     index, found = numbers[places], dict[str, Any]()

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from bs4.dammit import UnicodeDammit
+from pyarrow import ArrowInvalid
 from pyarrow import csv as arrow
 
 from qbm.data.cells import Reading, marks_of, marks_shown
@@ -19,14 +20,14 @@ from qbm.support.errors import InputError
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _HEAD_BYTES = 2**15
+_FRACTION = re.compile(r"-?\d+\.\d+(e[-+]?\d+)?")
 
 
 def read_text(
     read: Callable[[], bytes], suffix: str, header: bool | None, decimal: str | None,
     separator: str | None, reading: Callable[[str], Reading],
 ) -> Any:  # fmt: skip
-    decoded = UnicodeDammit(read(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    data, decoded = decoded.encode(), ""
+    data = _as_utf8(UnicodeDammit(read(), user_encodings=["utf-8", "windows-1252"]))
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if (at := data.find(b"\0")) >= 0:
@@ -35,16 +36,33 @@ def read_text(
     if not (header or separator) and (found := read_sequences(data, _head(data), suffix)):
         return found[0]
     separator = separator or _separator(_head(data), decimal)
-    if separator == " " and re.search(r"(?m)^ | $|  |\t", "".join(_head(data))):
-        data = re.sub(rb"(?m)^ +| +$| +(?= )", b"", data.replace(b"\t", b" "))
-    elif separator != " " and b'"' in data and f'{separator} "'.encode() in data:
+    if separator == " " and re.search(r"(?m)^ | $|  ", "".join(_head(data))):
+        data = re.sub(rb'(?m)("[^"]*")|^ +| +$| +(?= )', rb"\1", data)
+    elif separator != " " and data.find(f'{separator} "'.encode(), 0, data.rfind(b'"') + 1) > 0:
         data = re.sub(rb'("[^"]*")| +(?=")', rb"\1", data)
     top = find_top(_split(_head(data), separator), header)
     doubtful = separator == ";" or (separator != "," and b"," in data)
     marks = {decimal} if decimal else marks_shown(top.sample) or (set() if doubtful else {"."})
-    columns, numbers, ragged = _parsed(data, separator, top.n_above, len(top.sample[0]))
+    # Columns that begin with plain fractions are parsed as such, which halves the time.
+    names = top.names or [f"column{k + 1}" for k in range(len(top.sample[0]))]
+    types = [
+        "float64"
+        if marks == {"."} and _FRACTION.fullmatch(cell) and reading(name) == "auto"
+        else "string"
+        for name, cell in zip(names, top.sample[0], strict=True)
+    ]
+    try:
+        columns, numbers, ragged = _parsed(data, separator, top.n_above, types)
+    except ArrowInvalid:
+        columns, numbers, ragged = _parsed(data, separator, top.n_above, ["string"] * len(types))
     del data
     return to_table(columns, numbers, ragged, top, marks, reading)
+
+
+def _as_utf8(text: UnicodeDammit) -> bytes:
+    return (
+        text.markup if text.original_encoding == "utf-8" else (text.unicode_markup or "").encode()
+    )
 
 
 def _row_at(data: bytes, place: int) -> int:
@@ -62,7 +80,8 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
 
 def _separator(lines: list[str], decimal: str | None) -> str:
     """The one that gives most rows the same width. Spaces also part mere words."""
-    lines = [line.strip(" \n") for line in lines if line.strip() and line[:2] != "# "]
+    unquoted = re.sub(r'(?<!\w)("[^"]*")+', '""', "".join(lines)).split("\n")
+    lines = [line.strip(" ") for line in unquoted if line.strip() and line[:2] != "# "]
 
     def score(separator: str) -> float:
         rows = _split(lines, separator)
@@ -74,21 +93,26 @@ def _separator(lines: list[str], decimal: str | None) -> str:
     return max((s for s in _SEPARATORS if s != decimal or '"' in "".join(lines)), key=score)
 
 
-def _parsed(data: bytes, separator: str, n_above: int, width: int) -> tuple[list[Any], Any, Rows]:
-    """The columns as Arrow strings, the numbers of their rows, and any rows of another width."""
+def _parsed(
+    data: bytes, separator: str, n_above: int, types: list[str]
+) -> tuple[list[Any], Any, Rows]:
+    """Arrow's columns, the numbers of their rows, and any rows of another width."""
     ragged: Rows = {}
 
     def set_aside(row: Any) -> str:
         ragged[row.number] = _split([row.text], separator)[0]
         return "skip"
 
-    names, quoted = list(map(str, range(width))), b'"' in data
-    block = min(max(2**20, 2**13 * width), 2**26)  # each column of each block has its overhead
+    names, quoted = list(map(str, range(len(types)))), data.rfind(b'"') > data.find(b"\n")
+    block = min(max(2**20, 2**13 * len(types)), 2**26)  # each column of each block has its overhead
     reading = arrow.ReadOptions(use_threads=False, block_size=block, column_names=names)
     parsing = arrow.ParseOptions(delimiter=separator, invalid_row_handler=set_aside)
     typing = arrow.ConvertOptions(null_values=[""], strings_can_be_null=True)
     parsing.newlines_in_values, parsing.ignore_empty_lines = quoted, False
-    reading.skip_rows_after_names, typing.column_types = n_above, dict.fromkeys(names, "string")
+    reading.skip_rows_after_names, typing.column_types = (
+        n_above,
+        dict(zip(names, types, strict=True)),
+    )
     table = arrow.read_csv(io.BytesIO(data), reading, parsing, typing)
     n_rows = n_above + table.num_rows + len(ragged)
     if quoted and n_rows < _row_at(data, len(data) - 1):  # a stray quote swallows rows

@@ -134,7 +134,10 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _indices(self, labels: Array) -> Array:
         """Each label's class, in whatever spelling; -1 for one that training did not have."""
-        (codes, distinct), levels = pd.Index(labels).factorize(), Levels(list(pd.Index(self.classes_)))
+        (codes, distinct), levels = (
+            pd.Index(labels).factorize(),
+            Levels(list(pd.Index(self.classes_))),
+        )
         found = np.array([-1 if (k := levels.index(label)) is None else k for label in distinct])[
             codes
         ]
