@@ -15,6 +15,7 @@ _HOMES = {
     "BoltzmannMachine": "qbm.estimators.general",
     "RBMClassifier": "qbm.estimators.classifiers",
     "DBNClassifier": "qbm.estimators.classifiers",
+    "BoltzmannClassifier": "qbm.estimators.graph_classifier",
     "from_machine": "qbm.estimators.adopting",
     "load": "qbm.loading",
     "free_energy": "qbm.evaluation.free_energy",

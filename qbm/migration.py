@@ -14,6 +14,7 @@ from qbm.support.archive import Archive
 from qbm.support.state import nest, unnest
 
 _ANNEALERS = ("neal", "sa", "sqa")
+_DEVICES = ("dwave", "virtual-qpu")
 _SHOWN = {"beta": "shown/beta", "breaks": "shown/chain_breaks"}
 
 
@@ -31,6 +32,7 @@ def _model_from_format_2(archive: Archive) -> Archive:
     """All its units were binary, and a network did not keep the RBM that fills missing cells."""
     settings, arrays = dict(archive.settings), dict(archive.arrays)
     settings["params"] = settings["params"] | {"numbers": "codes"}
+    settings["params"]["sampler"] = _proposing_at_every_update(settings["params"]["sampler"])
     settings |= {"named": bool(settings["encoding"]), "trial": []}
     n_begun, n_stages = settings["stages"]
     if archive.kind == "DBNClassifier" and n_begun == n_stages:
@@ -38,6 +40,14 @@ def _model_from_format_2(archive: Archive) -> Archive:
         for place in [f"stage{n_stages - 1}"] + ["best"] * bool(unnest("best", arrays)):
             arrays |= nest(f"{place}/first", first)
     return Archive(archive.kind, settings, arrays, 3)
+
+
+def _proposing_at_every_update(stored: Any) -> Any:
+    if isinstance(stored, str) and (parts := split_text(stored))[0] in _DEVICES:
+        return configure(stored, every=1) if parts[1].get("population") else stored
+    if isinstance(stored, dict) and stored.get("name") in _DEVICES:
+        return stored | {"settings": stored["settings"] | {"every": 1}}
+    return stored
 
 
 def _agent_from_format_2(archive: Archive) -> Archive:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any, Self
 
 import dimod
@@ -264,7 +263,7 @@ class Boltzmann(torch.nn.Module):
     @property
     def diagnostics(self) -> dict[str, Any]:
         """What gives the statistics, that sampler's present figures, and any QPU time spent."""
-        spent = asdict(self._account) if self._account.qpu_calls else {}
+        spent = self._account.totals if self._account.qpu_calls else {}
         own = shown(unnest("model", self._state))
         return {"statistics": source_of(self._objective)} | own | spent
 
@@ -278,7 +277,7 @@ class Boltzmann(torch.nn.Module):
         return {
             "samplers": arrays, "source": self._source, "seed": str(self._seed),
             "rngs": json.dumps({name: rng.bit_generator.state for name, rng in self._rngs.items()}),
-            "account": asdict(self._account),
+            "account": self._account.to_settings(),
             "centre": None if self.centre is None else torch.tensor(self.centre),
         }  # fmt: skip
 

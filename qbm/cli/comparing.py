@@ -54,7 +54,10 @@ def compare(
             model = replace(choice, model=kind).build(sampler, data.train)
             model.rehearse(data.train, data.train_labels, data.test, data.test_labels)
             job = (_classify, f"{kind} ({name})") if classify else (_generate, name)
-            jobs += [(*job, clone(model).set_params(random_state=seed), seed) for seed in seeds]
+            jobs += [
+                (*job, replace(choice, model=kind, seed=seed).build(sampler, data.train), seed)
+                for seed in seeds
+            ]
     if classify:
         jobs += [
             (_baseline, name, make(seed), seed)

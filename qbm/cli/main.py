@@ -178,7 +178,9 @@ def compare(
 def evaluate(
     model: o.Model,
     data: o.Data,
-    method: Annotated[str, Option(help="auto, exact, ais or reverse-ais.")] = "auto",
+    method: Annotated[
+        str, Option(help="auto, exact, annealing, mean-field, ais or reverse-ais.")
+    ] = "auto",
     steps: Annotated[int | None, Option(help="The length of the anneals, if sampled.")] = None,
     label: o.Label = None,
     ignore: o.Ignore = None,

@@ -86,6 +86,7 @@ def rehearse(run: Run, as_json: bool) -> None:
         "updates": started.n_updates_,
         "qpu_calls": sum(plan["calls"] for plan in plans),
         "qpu_seconds": sum(plan["qpu_seconds"] for plan in plans),
+        "wall_seconds": sum(plan["wall_seconds"] for plan in plans),
         "qpu_budget": resolve(model.sampler).abilities.budget,
     }
     if as_json:
@@ -142,7 +143,7 @@ def _train(run: Run, folder: Path, data: Dataset, arguments: dict[str, Any], as_
             model.set_params(sampler=sampler or model.sampler).resume(**arguments)
         else:
             model = run.choice.build(sampler, arguments["X"]).fit(**arguments, folder=folder)
-        result = _finish(run, model, folder, data)
+        result = _finish(run, model, folder, data, arguments)
     except InputError:
         if contents(folder) == [
             RUN_FILE
@@ -158,7 +159,9 @@ def _train(run: Run, folder: Path, data: Dataset, arguments: dict[str, Any], as_
     _print(result, as_json)
 
 
-def _finish(run: Run, model: Any, folder: Path, data: Dataset) -> dict[str, Any]:
+def _finish(
+    run: Run, model: Any, folder: Path, data: Dataset, arguments: dict[str, Any]
+) -> dict[str, Any]:
     history = model.history_
     result = {
         "model": run.choice.model,
@@ -170,6 +173,16 @@ def _finish(run: Run, model: Any, folder: Path, data: Dataset) -> dict[str, Any]
         if name in history:
             result["updates" if name == "update" else name] = history[name].max().item()
     write_csv(folder / "history.csv", history)
+    if len(problems := model.problems_):
+        write_csv(folder / "problems.csv", problems)
+        names = problems["solver"] + ", graph " + problems["graph_id"].astype(str)
+        result["solver"] = "; ".join(names.unique())
+    if "qpu_seconds" in history and "anneal_proposals" in history:
+        totals = history.groupby("stage")[["anneal_accepted", "anneal_proposals"]].max().sum()
+        result["proposals_accepted"] = totals["anneal_accepted"] / totals["anneal_proposals"]
+        say("Training the same run without the device, to compare.")
+        control = score(model.control().fit(**arguments), data.test, data.test_labels)
+        result["without_device"] = control.get("accuracy", control.get("log_likelihood"))
     drawn = {} if run.choice.classifies else pictures(model)
     shape = data.image_shape if model.encoding_ is None else None
     figure = plots.training(

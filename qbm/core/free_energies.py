@@ -1,5 +1,6 @@
 """The one path: machine -> clamp -> sampler -> moments -> gradient."""
 
+import warnings
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -100,6 +101,20 @@ def _checked_values(machine: Machine, clamp: Clamp, values: Any) -> Array:
     if (np.abs(spins) > 1).any():
         raise InputError("values must be spins or their means, from -1 to 1: use 2.0 * x - 1.")
     return values.astype(precision(values), copy=False)
+
+
+def _warn_of_cuts(given: Problem, held: Problem, is_new: bool) -> None:
+    """Training keeps within limits that move by a tenth at most, and begins with tiny weights."""
+    cut = np.any(given.couplings != held.couplings)  # which also moves the fields
+    for name in ("couplings",) if cut else ("fields",):
+        before, after = np.abs(getattr(given, name)), np.abs(getattr(held, name))
+        if (beyond := (before > (1.001 if is_new else 1.25) * after) & (before > 0.12)).any():
+            return warnings.warn(
+                f"{beyond.sum():,} of the model's {name} are beyond what this device can hold, and"
+                f" are cut: the largest from {before[beyond].max():.3g} to"
+                f" {after[beyond].max():.3g}, in spins. With population=true, none would be.",
+                stacklevel=2,
+            )
 
 
 class FreeEnergies:
@@ -286,7 +301,9 @@ class FreeEnergies:
             return self.problem
         if self._clamp:
             return limits._replace(field=np.inf).clip(self.problem)
-        return self._machine.clip_to_limits(limits).problem
+        held = self._machine.clip_to_limits(limits).problem
+        _warn_of_cuts(self.problem, held, self._sampling.is_new_device)
+        return held
 
     def _limits(self) -> Limits | None:
         limits = self._sampling.limits if self._sampling else None

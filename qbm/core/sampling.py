@@ -62,6 +62,7 @@ class Sampling:
         )
         self.method, self._n_nodes, self._n_stacked = method, n_nodes, n_stacked
         self._prepared, self.state = state is not None, state or {}
+        self.is_new_device = False
         self._serves: tuple[int, int, bool] | None = None
 
     def take(self, problem: Problem, clamped: bool) -> None:
@@ -82,6 +83,7 @@ class Sampling:
                 " and one for each clamp."
             )
         if self.abilities.is_device:
+            self.is_new_device = self.abilities.limits(self.state) is None
             self.state = self.sampler.calibrate(problem, self.state, self.rng)
 
     @property

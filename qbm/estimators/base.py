@@ -2,14 +2,14 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 
 from qbm.data.encoding import NUMBERS, Encoding
 from qbm.data.inputs import Inputs
@@ -21,10 +21,11 @@ from qbm.estimators.reports import Reports
 from qbm.ising import Array, Estimate
 from qbm.samplers import Population, Sampler, SamplerLike
 from qbm.samplers.parameters import HoldsSampler
-from qbm.samplers.registry import charged_to, for_training, without_population
+from qbm.samplers.registry import for_training, without_population
 from qbm.samplers.stored import Absent
 from qbm.support.compute import serial_blas
 from qbm.support.errors import (
+    BudgetError,
     InputError,
     check_choice,
     check_count,
@@ -183,7 +184,7 @@ class Estimator(HoldsSampler, Reports):
             self._run.fingerprint = _fingerprint(data, held_out)
             with self._run.in_new_folder(folder):
                 return self._train(data, held_out, callbacks)
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, BudgetError):
             if not self._run.progress.states:
                 self.__dict__ = before  # bad input must not cost the earlier fit
             raise
@@ -231,8 +232,14 @@ class Estimator(HoldsSampler, Reports):
         self.seed_, self._n_calls = as_seed(self.random_state), 0
         self._first_round = DEFAULT_UPDATES if self.n_updates is None else self.n_updates
         self._check_model(data)
-        if self.n_updates is None and (budget := self._sampler().abilities.budget):
-            self._first_round = updates_within(budget, self._plans(data), self._first_round)
+        if self.n_updates is None and (cost := self._sampler().abilities.cost) and cost.budget:
+            plans = self._plans(data)
+            self._first_round, seconds = updates_within(cost.budget, plans, self._first_round)
+            try:  # a fit on what others have left would be shorter, and not comparable with theirs
+                cost.check(seconds)
+            except BudgetError as error:
+                error.add_note("To share a budget among several fits, set n_updates.")
+                raise
         return data
 
     def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
@@ -265,13 +272,21 @@ class Estimator(HoldsSampler, Reports):
 
     def _sampler(self) -> Sampler:
         """The run's own: it has a population only if the run began with one."""
-        sampler = charged_to(self._given_sampler(), self._run.account)
+        sampler = self._charged(self._given_sampler(), self._run.account)
         return sampler if self._sampling[1] else without_population(sampler)
 
     def plan(self, X: Any, y: Any = None) -> pd.DataFrame:
         """What `fit` would ask of a QPU, for each stage and phase. Nothing is sent or trained."""
         unfitted = copy.copy(self)
         return unfitted._plans(unfitted._start(X, y))
+
+    def control(self) -> Self:
+        """An unfitted copy for the same run with a population and no annealer.
+
+        Beside a fit with `population=true`, it shows what the annealer or device added.
+        """
+        settings = {"random_state": self.seed_, "n_updates": self.n_updates_, "warm_start": False}
+        return clone(self).set_params(sampler="population", **settings)
 
     def rehearse(self, X: Any, y: Any = None, test: Any = None, test_labels: Any = None) -> Self:
         """Raise what `fit`, or scoring the rows `test`, would raise for bad input.
@@ -322,7 +337,7 @@ class Estimator(HoldsSampler, Reports):
         run, callbacks, on_device = self._run, list(callbacks), self._sampler().abilities.cost
 
         def report(record: Record) -> bool:
-            record |= asdict(run.account) if on_device else {}
+            record |= run.account.totals if on_device else {}
             record["cpu_seconds"] += sum(tried["cpu_seconds"] for tried in self._trial)
             if held_out is not None and run.is_in_last_stage:
                 score = self._held_out_score(run.progress.states[-1], held_out)

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
 import dimod
@@ -11,24 +10,21 @@ import numpy as np
 
 from qbm.estimators.base import Data
 from qbm.estimators.generative import WARM, GenerativeEstimator, ordered, visible_first
+from qbm.estimators.graphs import OnGraph, arranged, some_rows
 from qbm.ising import Graph, SparseGraph
 from qbm.ising.bqm import variables
 from qbm.ising.graph import check_counts
 from qbm.ising.networks import (
-    graph_from_settings,
-    graph_settings,
     in_unit_order,
     index_graph,
-    restored_label,
-    stored_label,
 )
 from qbm.samplers import SamplerLike
 from qbm.support.errors import InputError, check_number
-from qbm.support.state import State
+from qbm.support.randomness import stream
 
 
 @dataclass(eq=False, repr=False)
-class BoltzmannMachine(GenerativeEstimator):
+class BoltzmannMachine(OnGraph, GenerativeEstimator):
     """A machine with one unit per node of a networkx `graph`, and one weight per edge.
 
     Parameters
@@ -42,6 +38,10 @@ class BoltzmannMachine(GenerativeEstimator):
         A transverse field, trained on the likelihood bound as in `QBM`.
     data_phase
         As in `DBM`. Where the hidden graph is large and not bipartite, "auto" uses the sampler.
+        "local" is exact or uses qbm's own annealer, whatever the sampler is.
+    arrange
+        Whether `fit` may give the columns their visible nodes in another order, so that correlated
+        ones lie near each other. `visible_` is the result.
     """
 
     graph: nx.Graph | None = None
@@ -49,8 +49,9 @@ class BoltzmannMachine(GenerativeEstimator):
     gamma: float = 0.0
     data_phase: str = "auto"
     sampler: SamplerLike = field(default=None, kw_only=True)
+    arrange: bool = field(default=False, kw_only=True)
 
-    _takes_kinds = False
+    _takes_kinds, _labels = False, None
 
     def _nodes(self, n_visible: int) -> list[Hashable]:
         if self.graph is None and self.visible is None:
@@ -62,7 +63,14 @@ class BoltzmannMachine(GenerativeEstimator):
             raise InputError(
                 f"The data gives {n_visible} units, but {len(visible)} nodes are visible."
             )
-        return ordered(list(self.graph), visible)
+        kept = self.arrange and self._labels and set(self._labels[:n_visible]) == set(visible)
+        return ordered(list(self.graph), self.visible_ if kept else visible)
+
+    @property
+    def visible_(self) -> list[Hashable]:
+        """The node of each column."""
+        n_visible = self.encoding_.width if self.encoding_ else self.n_features_in_
+        return list((self._labels or range(n_visible))[:n_visible])
 
     def _graph(self, n_visible: int) -> Graph:
         nodes = self._nodes(n_visible)
@@ -85,6 +93,9 @@ class BoltzmannMachine(GenerativeEstimator):
     def _check_model(self, data: Data) -> None:
         super()._check_model(data)
         nodes = self._nodes(data.rows.width)
+        if self.arrange and self.graph is not None and not self._warm:
+            rng = stream(self.seed_, "arrange")
+            nodes = arranged(self.graph, nodes, some_rows(data.rows, rng), rng)
         self._labels = None if self.graph is None else nodes
 
     @classmethod
@@ -96,21 +107,6 @@ class BoltzmannMachine(GenerativeEstimator):
         graph = nx.empty_graph(labels)
         graph.add_edges_from(bqm.quadratic)
         return cls(graph, labels[:n_visible], **WARM | params)._adopt(bqm, labels, n_visible)
-
-    def _settings(self) -> dict[str, Any]:
-        settings = super()._settings()
-        if self.graph is not None:
-            settings["params"]["graph"] = graph_settings(self.graph)
-        if self.visible is not None:
-            settings["params"]["visible"] = [stored_label(node) for node in self.visible]
-        return settings
-
-    @classmethod
-    def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
-        model, params = super()._restored(settings, arrays, folder), settings["params"]
-        model.graph = params["graph"] and graph_from_settings(params["graph"])
-        model.visible = params["visible"] and [restored_label(v) for v in params["visible"]]
-        return model
 
 
 def all_pairs(n_spins: int, n_visible: int) -> SparseGraph:

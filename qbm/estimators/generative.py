@@ -186,9 +186,11 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
 
         Parameters
         ----------
-        method : "auto", "exact", "ais" or "reverse-ais"
+        method : "auto", "exact", "annealing", "mean-field", "ais" or "reverse-ais"
             "auto" is exact where that is cheap, and otherwise population annealing from two
-            starts. The last two are the papers' protocols, and are checked against it.
+            starts. Many coupled hidden units are summed out of each row by "mean-field", a fast
+            lower bound, if they form layers, and otherwise by "annealing". The last two are the
+            papers' protocols, and are checked against it.
         n_steps
             The length of the anneals. By default it grows until the starts agree.
         """

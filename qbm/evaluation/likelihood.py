@@ -37,7 +37,8 @@ from qbm.support.errors import InputError, check_choice, check_count
 from qbm.support.randomness import stream
 from qbm.support.state import State
 
-METHODS = ("auto", "exact", "ais", "reverse-ais")
+METHODS = ("auto", "exact", "annealing", "mean-field", "ais", "reverse-ais")
+_PAPERS = ("ais", "reverse-ais")
 N_BINARISATIONS = 16
 
 
@@ -59,7 +60,7 @@ class Likelihood:
         problem = self._free = free_problem(machine)
         if method == "exact":
             check_exact(problem)
-        elif method != "auto" and (problem.gamma > 0 or machine.kinds):
+        elif method in _PAPERS and (problem.gamma > 0 or machine.kinds):
             raise InputError(
                 "AIS is classical, and for binary units. Where gamma > 0, or units are of other"
                 " kinds, use method='auto' or 'exact'."
@@ -67,18 +68,22 @@ class Likelihood:
         # In a transverse field, sampling gives only a bound, which is no match at any cost.
         cheap = np.isfinite(exact_cost(problem)) if problem.gamma else effort.enumerates(problem)
         self.machine, self.seed, self.method, self.n_steps = machine, seed, method, n_steps
-        self.exact = method == "exact" or (method == "auto" and cheap)
-        self._effort = replace(effort, fixed=n_steps) if method == "auto" else effort
+        self.exact = method == "exact" or (method not in _PAPERS and cheap)
+        self._effort = effort if method in _PAPERS else replace(effort, fixed=n_steps)
         self._chains, self._clamp = chains, machine.visible_clamp()
         any_row = self._clamp.apply(machine.problem, np.zeros((1, 1, machine.n_visible)))
         self._rows_exact = self.exact or EACH_ROW.enumerates(any_row)
+        # Where hidden units form no layers, as on a chip's graph, mean field is many nats low.
+        frustrated = effort is FULL and len(any_row.graph.colours) > 2 and method != "mean-field"
+        wanted = method == "annealing" or frustrated
+        self._rows_annealed = wanted and not (self._rows_exact or problem.gamma > 0)
         self._annealed: Estimate | None = None
 
     def per_row(self, rows: Rows) -> Array:
         """Missing cells are summed out."""
         draws, holed = self._unnormalised(rows)
         if not holed.converged:
-            warn_of_disagreement("The scores of rows with missing cells", "a few tenths of a nat")
+            warn_of_disagreement("The scores of single rows", "a few tenths of a nat")
         return draws.mean(axis=0) - self._log_z(rows, warn=True).value
 
     def mean(self, rows: Rows, warn: bool = True) -> Estimate:
@@ -86,14 +91,15 @@ class Likelihood:
         draws = np.average(draws, axis=1, weights=rows.weights)
         found = replace(found, value=float(draws.mean() - found.value))
         if holed.stderr:
+            summed = "each row" if self._rows_annealed else "missing cells"
             found = replace(
                 found,
                 stderr=float(np.hypot(found.stderr, holed.stderr)),
-                method=f"{found.method}; missing cells by {holed.method}",
+                method=f"{found.method}; {summed} by {holed.method}",
                 converged=found.converged and holed.converged,
             )
         quantum = self.machine.problem.gamma > 0
-        if not self.exact and (quantum or not self._rows_exact):
+        if not self.exact and (quantum or not (self._rows_exact or self._rows_annealed)):
             kind = "Golden-Thompson" if quantum else "mean-field"
             found = replace(
                 found, method=f"{kind} lower bound, ln Z by {found.method}", bound="lower"
@@ -108,7 +114,7 @@ class Likelihood:
         if self.exact:
             return self._exact_log_z
         found = self._annealed = self._annealed or self._anneal(rows)
-        if self.method != "auto":
+        if self.method in _PAPERS:
             found = checked(
                 self._forward[0] if self.method == "ais" else self._reverse(rows), found
             )
@@ -153,11 +159,11 @@ class Likelihood:
         return reverse_ais(machine.problem, machine.base_fields, starts, rng, n_steps)
 
     def _unnormalised(self, rows: Rows) -> tuple[Array, Estimate]:
-        """ln Z clamped to each row, as (binarisations, rows); and the error that holes leave."""
+        """ln Z clamped to each row, as (binarisations, rows); and the error of sampled rows."""
         score, sampled = self._row_scorer(), list[Estimate]()
 
         def with_holes(spins: Array) -> Array:
-            if not (holed := np.isnan(spins).any(axis=1)).any():
+            if not (holed := np.isnan(spins).any(axis=1) | self._rows_annealed).any():
                 return score(spins)
             log_z = np.empty(len(spins))
             if not holed.all():

@@ -17,6 +17,7 @@ from qbm.rl.maze import Maze
 from qbm.rl.q_function import QFunction
 from qbm.rl.q_learning import QLearning
 from qbm.rl.spaces import MAX_PAIRS, Spaces
+from qbm.samplers.account import Account
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, check_choice, check_count, check_number, check_positive
 from qbm.support.files import PathLike, with_tuples
@@ -164,7 +165,7 @@ class Agent(Learner):
         progress = Progress(
             (state,), 0, False, before.progress.cpu_seconds, before.progress.history
         )
-        account = replace(before.account)
+        account = Account(**before.account.to_settings())
         self._run = Run(1, progress, account, self._plain_params(), _fingerprint(env))
         self._check_environment(env)
         if maze or "admissible" in state:
@@ -173,7 +174,7 @@ class Agent(Learner):
             }
         if n_steps is None and (budget := self._budget()):
             plans = _plans(self._stage(env, state))
-            n_steps = updates_within(budget - account.qpu_seconds, plans, DEFAULT_STEPS)
+            n_steps, _ = updates_within(budget - account.qpu_seconds, plans, DEFAULT_STEPS)
             self._lesson = self._lesson._replace(n_steps=n_steps)
         return self._stage(env, state)
 

@@ -1,7 +1,7 @@
 """The agent of Crawford et al., whose Q is minus a free energy."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from qbm.rl.machine_q import MachineQ
 from qbm.samplers import Sampler, SamplerLike, resolve
 from qbm.samplers.account import Account
 from qbm.samplers.base import shown
+from qbm.samplers.budget import Purse
 from qbm.samplers.parameters import HoldsSampler
 from qbm.samplers.registry import charged_to, split_text
 from qbm.samplers.stored import Absent
@@ -115,8 +116,11 @@ class FreeEnergyAgent(HoldsSampler, Agent):
             zeros = np.zeros((1, graph.n_spins)), np.zeros((1, graph.n_edges)), np.zeros(1)
             exact = enumerates(Problem(graph, *zeros, gamma=self._gamma()), _SWEEPS_PER_PROBLEM)
             given = "exact" if exact and not counted else "sqa" if self._gamma() else "neal"
-        # A question must not move the account of QPU time.
-        sampler = charged_to(resolve(given), self._run.account if learning else Account())
+        sampler = resolve(given)
+        if learning:
+            sampler = self._charged(sampler, self._run.account)
+        else:  # a question must not move the count of QPU time
+            sampler = charged_to(sampler, Account(), Purse())
         if isinstance(given, str) and (light := _LIGHT_EFFORT.get(sampler.name)):
             sampler = replace(sampler, **light | split_text(given)[1])
         if learning or counted:  # the bias of counting depends on the number of reads
@@ -146,7 +150,7 @@ class FreeEnergyAgent(HoldsSampler, Agent):
         return self._sampler(learning=True).abilities.budget
 
     def _spending(self) -> dict[str, float]:
-        return asdict(self._run.account) if self._sampler(learning=True).abilities.cost else {}
+        return self._run.account.totals if self._sampler(learning=True).abilities.cost else {}
 
     @property
     def diagnostics_(self) -> dict[str, float]:

@@ -39,16 +39,17 @@ class Limits(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """What a device would need for one batch of problems. Times are QPU seconds."""
+    """What a device would need for one batch of problems. Times but the last are QPU seconds."""
 
     embedding: str
     qubits: int
     mean_chain: float
     longest_chain: int
     copies: int
-    calls: int
+    calls: float
     seconds: float
     calibration_seconds: float
+    wall_seconds: float
 
 
 class Cost(NamedTuple):
@@ -59,17 +60,23 @@ class Cost(NamedTuple):
     paid
         Whether calls cost money, so that only training may make them.
     budget
-        The QPU seconds that one run may spend, if they are limited.
+        The QPU seconds that it may spend, if they are limited.
     plan
         `plan(state, n_reads, batch)` is what `batch` problems like the prepared one would need.
     capacity
         `capacity(state)` is the number of problems, and of reads of each, that fit in one call.
+    check
+        `check(seconds)` refuses work for which too little of the budget is left.
+    every
+        The updates between its calls, if it only proposes to a population.
     """
 
     paid: bool
     budget: float | None
     plan: Callable[[State, int, int], Plan]
     capacity: Callable[[State], tuple[int, int]]
+    check: Callable[[float], None]
+    every: int
 
 
 def _unlimited(state: State) -> None:

@@ -18,6 +18,7 @@ from qbm.ising.bqm import read_spins, to_bqm
 from qbm.samplers.abilities import Abilities
 from qbm.samplers.base import MAX_SWEEPS, Sampler, Stack, State, check_reads
 from qbm.samplers.calibration import Calibrated
+from qbm.samplers.cloud_guard import no_paid_calls
 from qbm.samplers.neal import Neal, neal_settings, ocean_seed
 from qbm.samplers.schedule import ramp
 from qbm.support.errors import InputError, QBMError, SamplerError, check_count, unknown
@@ -114,8 +115,9 @@ class DimodCalls(Sampler):
             ours = {"num_reads": self.n_reads, "seed": ocean_seed(rng)}
             ours = {key: value for key, value in ours.items() if key in accepted}
             try:
-                answer = self.sampler.sample(bqm, **settings, **ours)
-                answers.append(read_spins(answer, range(bqm.num_variables)))
+                with no_paid_calls(self.sampler):
+                    answer = self.sampler.sample(bqm, **settings, **ours)
+                    answers.append(read_spins(answer, range(bqm.num_variables)))
             except QBMError:
                 raise
             except Exception as error:
@@ -191,7 +193,10 @@ class DimodSampler(Stack):
 
 def _check_kind(sampler: dimod.Sampler) -> None:
     if hasattr(sampler, "client"):
-        raise InputError("A hybrid solver only optimises, and each call is paid. Use 'dwave'.")
+        raise InputError(
+            "Each call of this sampler is paid, and no budget would count it; a hybrid solver also"
+            " only optimises. Use 'dwave', or pass a DWaveSampler as it is."
+        )
     instead = "Use 'sqa' or PathIntegralAnnealingSampler."
     if isinstance(sampler, RotorModelAnnealingSampler):
         raise InputError(

@@ -8,7 +8,8 @@ import numpy as np
 
 from qbm.ising import WorldLines
 from qbm.ising.bqm import from_bqm, read_spins
-from qbm.samplers.base import Sampler, check_starts
+from qbm.samplers.base import Sampler, State, check_starts
+from qbm.samplers.hardware.device import Device
 from qbm.samplers.registry import SamplerLike, for_reads, resolve, setting_names
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, unknown
@@ -16,13 +17,16 @@ from qbm.support.randomness import RandomState, as_seed, stream
 
 
 def as_dimod(sampler: SamplerLike) -> dimod.Sampler:
-    """A dimod sampler that draws from exp(-beta H), by the sampler of this name or object."""
+    """A dimod sampler that draws from exp(-beta H), by the sampler of this name or object.
+
+    A device keeps one budget over all calls, and its embedding and calibration for each graph.
+    """
     return _Exported(for_reads(resolve(sampler)))
 
 
 class _Exported(dimod.Sampler):
     def __init__(self, sampler: Sampler) -> None:
-        self.sampler = sampler
+        self.sampler, self._states, self._n_calls = sampler, dict[str, State](), 0
         # Ocean spells counts num_*, and `beta` here is always the target.
         self._settings = {
             "num_" + name[2:] if name.startswith("n_") else name: name
@@ -68,10 +72,29 @@ class _Exported(dimod.Sampler):
         sampler, rng = replace(self.sampler, **given), stream(as_seed(seed), "reads")
         if not labels:
             return dimod.SampleSet.from_samples_bqm((np.empty((sampler.n_reads, 0)), []), bqm)
-        initial = None if starts is None else np.resize(starts, (1, sampler.n_reads, len(labels)))
-        check_starts(sampler, problem, initial)
+        initial, on_device = None, sampler.abilities.cost
+        if starts is not None and isinstance(sampler, Device) and sampler.abilities.starts:
+            initial = np.unique(starts, axis=0)[None]
+            sampler = replace(sampler, n_starts=initial.shape[1])
+        elif starts is not None:
+            initial = np.resize(starts, (1, sampler.n_reads, len(labels)))
+            check_starts(sampler, problem, initial)
+        if on_device and sampler.abilities.starts and starts is None:
+            raise InputError("A reverse anneal needs initial_states.")
+        key = (
+            repr([labels, problem.graph.edges.tolist(), beta * gamma, given | {"n_reads": 0}])
+            if on_device
+            else ""
+        )
+        if on_device:  # the same seed must not fetch an earlier call's answer
+            self._n_calls += 1
+            rng = stream(as_seed(seed), "reads", self._n_calls)
         with serial_blas():
-            samples, _ = sampler.read(problem, sampler.prepare(problem, rng), rng, initial)
+            state = self._states.get(key) or sampler.prepare(problem, rng)
+            if on_device:
+                state = self._states[key] = sampler.calibrate(problem, state, rng)
+            samples, state = sampler.read(problem, state, rng, initial)
+            self._states |= {key: state} if on_device else {}
             energies = problem.energies(samples.spins.astype(float))[0]
 
         def in_vartype(spins: Any) -> Any:
@@ -82,7 +105,8 @@ class _Exported(dimod.Sampler):
             (in_vartype(samples.spins[0]), labels),
             bqm.vartype,
             energies,
-            info={"beta": beta, "gamma": gamma},
+            info={"beta": beta, "gamma": gamma}
+            | (sampler.account.to_settings() if isinstance(sampler, Device) else {}),
             num_occurrences=samples.counts[0].astype(int),
             sort_labels=False,
             **extra,

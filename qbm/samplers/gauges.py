@@ -18,6 +18,7 @@ class Gauged(Sampler):
 
     `gauges` is "random", or "layers" for Adachi's four in turn: none, either layer flipped, and
     both. `inner` finds each copy's "gauges" and original "rows" in its state, for its records.
+    `initial` (batch, n_starts, n_spins) holds the starts that the copies take in turn.
     """
 
     name = "gauged"
@@ -36,7 +37,7 @@ class Gauged(Sampler):
     def abilities(self) -> Abilities:
         inner = self.inner.abilities
         cost = inner.cost and inner.cost._replace(plan=self._plan)
-        return Abilities(inner.transverse_field, limits=inner.limits, cost=cost)
+        return Abilities(inner.transverse_field, inner.starts, limits=inner.limits, cost=cost)
 
     def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
         return self.inner.prepare(problem, rng)
@@ -52,6 +53,10 @@ class Gauged(Sampler):
         n_gauges = max(self.n_gauges, 4 * (self.gauges == "layers"))
         return min(n_reads, max(n_gauges, -(-n_reads // most_reads), side_by_side))
 
+    def _fewest(self, state: State) -> int:
+        """The gauges that are asked for, or that the limit of reads needs."""
+        return self._n_turns(state, self.n_reads, batch=2**31)
+
     def _plan(self, state: State, n_reads: int, batch: int) -> Plan:
         cost, n_turns = self.inner.abilities.cost, self._n_turns(state, n_reads, batch)
         assert cost
@@ -61,12 +66,16 @@ class Gauged(Sampler):
         self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
     ) -> tuple[Samples, State]:
         n_turns, edges = self._n_turns(state, self.n_reads, problem.batch), problem.graph.edges
+        if initial is not None:  # each start gets as many copies
+            n_starts = initial.shape[1]
+            n_turns = n_starts * max(n_turns // n_starts, -(-self._fewest(state) // n_starts))
         rows, turns = np.divmod(np.arange(problem.batch * n_turns), n_turns)
         signs, copies = self._signs(problem.graph, turns, rng), problem.rows(rows)
         couplings = copies.couplings * (signs[:, edges[:, 0]] * signs[:, edges[:, 1]])
         copies = replace(copies, fields=copies.fields * signs, couplings=couplings)
         inner = self.inner.with_reads(-(-self.n_reads // n_turns))
-        reads, state = inner.read(copies, state | {"gauges": signs, "rows": rows}, rng)
+        starts = None if initial is None else (initial[rows, turns % n_starts] * signs)[:, None]
+        reads, state = inner.read(copies, state | {"gauges": signs, "rows": rows}, rng, starts)
 
         # Where the reads do not share out evenly, the first gauges have one too many.
         due, places = (self.n_reads + turns[:, None]) // n_turns, np.arange(reads.counts.shape[1])

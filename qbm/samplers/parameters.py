@@ -1,12 +1,15 @@
-"""A sampler's settings as scikit-learn parameters of its holder, as in `sampler__n_sweeps`."""
+"""A learner's sampler: its settings as `sampler__n_sweeps` and the like, and its budget."""
 
+import copy
 from contextlib import suppress
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator
 
+from qbm.samplers.account import Account
 from qbm.samplers.base import Sampler
-from qbm.samplers.registry import SamplerLike, configure, resolve, setting_names
+from qbm.samplers.budget import Purse
+from qbm.samplers.registry import SamplerLike, charged_to, configure, resolve, setting_names
 from qbm.support.errors import InputError, unknown
 
 _PREFIX = "sampler__"
@@ -20,6 +23,28 @@ class HoldsSampler(BaseEstimator):
 
     def _given_sampler(self) -> Sampler:
         return resolve(self.sampler, self._gamma())
+
+    def _charged(self, sampler: Sampler, account: Account) -> Sampler:
+        """A name is no object, so its budget belongs to this holder and its clones."""
+        by_name = isinstance(self.sampler, str) and sampler.abilities.cost
+        return charged_to(sampler, account, self._own_purse() if by_name else None)
+
+    def _own_purse(self) -> Purse:
+        self._purse: Purse = getattr(self, "_purse", None) or Purse()
+        return self._purse
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__ | {"_purse": self._own_purse()}
+        return twin
+
+    def __sklearn_clone__(self) -> Self:
+        """Clones share the sampler: a cloud client cannot be copied, and a budget must not be."""
+        bare = copy.copy(self)
+        bare.sampler = None
+        twin = super(HoldsSampler, bare).__sklearn_clone__()
+        twin.sampler, twin._purse = self.sampler, self._own_purse()
+        return twin
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = super().get_params(deep)

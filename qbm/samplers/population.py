@@ -15,13 +15,14 @@ come to hold all the probability.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from qbm.ising import Array, Problem, Samples, WorldLines
 from qbm.ising.ensemble import Averages, draw_spins, normalised, resample
 from qbm.ising.summed import Summed
-from qbm.samplers.abilities import Abilities
+from qbm.samplers.abilities import Abilities, Cost, Plan
 from qbm.samplers.annealing import Annealer
 from qbm.samplers.base import MAX_READS, MAX_SWEEPS, Sampler, State
 from qbm.samplers.jumps import Chains, jump
@@ -84,7 +85,8 @@ class Population(Sampler):
         """What `population=true` means. `n_reads` counts the reads that the annealer makes."""
         if annealer.abilities.sweep:
             return cls(annealer=annealer, n_reads=annealer.n_reads)
-        return cls(annealer=annealer, n_anneals=annealer.n_reads, every=1)
+        cost = annealer.abilities.cost
+        return cls(annealer=annealer, n_anneals=annealer.n_reads, every=cost.every if cost else 1)
 
     def __str__(self) -> str:
         if self.annealer is None:
@@ -96,11 +98,7 @@ class Population(Sampler):
     @property
     def abilities(self) -> Abilities:
         inner = self.annealer.abilities if self.annealer else Abilities(transverse_field=True)
-        if cost := inner.cost:
-            plan, n_anneals = cost.plan, self.n_anneals
-            cost = cost._replace(
-                plan=lambda state, _, batch: plan(unnest("annealer", state), n_anneals, batch)
-            )
+        cost = inner.cost and inner.cost._replace(plan=partial(self._plan, inner.cost))
         return Abilities(
             inner.transverse_field,
             starts=True,
@@ -109,6 +107,14 @@ class Population(Sampler):
             proposes=False,
             cost=cost,
         )
+
+    def _plan(self, cost: Cost, state: State, n_reads: int, batch: int) -> Plan:
+        """For one step, on average."""
+        plan, every = cost.plan(unnest("annealer", state), self.n_anneals, batch), self.every or 8
+        shares = {
+            name: getattr(plan, name) / every for name in ("calls", "seconds", "wall_seconds")
+        }
+        return plan._replace(**shares)
 
     def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
         if problem.batch > 1:
@@ -129,7 +135,7 @@ class Population(Sampler):
         if len(data) > _MOST_DATA_CENTRES:
             data = data[rng.integers(len(data), size=_MOST_DATA_CENTRES)]
         if self.annealer and step % (self.every or _pause(state, "anneal_acceptance")) == 0:
-            state |= self._anneal(self.annealer, problem, state, rng)
+            state |= self._anneal(self.annealer, problem, data, state, rng)
         if step % _pause(state, "acceptance") == 0:
             state["scouts"] = self._scout(marginal, data, state, rng)
         if "chains" not in state:
@@ -193,12 +199,19 @@ class Population(Sampler):
         }
 
     def _anneal(
-        self, annealer: Sampler, problem: Problem, state: State, rng: np.random.Generator
+        self,
+        annealer: Sampler,
+        problem: Problem,
+        data: Array,
+        state: State,
+        rng: np.random.Generator,
     ) -> State:
         annealer = annealer.with_reads(self.n_anneals)
         own = annealer.calibrate(problem, unnest("annealer", state), rng)
         limits = annealer.abilities.limits(own)
-        reads, own = annealer.read(limits.weakened(problem) if limits else problem, own, rng)
+        starts = data[None] if annealer.abilities.needs_data and len(data) else None
+        weak = limits.weakened(problem) if limits else problem
+        reads, own = annealer.read(weak, own, rng, starts)
         anneals = reads.spins[0].repeat(reads.counts[0].astype(int), axis=0)
         if limits:  # they are reads of another model
             anneals = self._sweep(problem, anneals[:, None], _SETTLING_SWEEPS, rng).spins[0]

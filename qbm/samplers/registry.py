@@ -6,6 +6,7 @@ import os
 import sys
 from dataclasses import replace
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import dimod
 import numpy as np
@@ -14,6 +15,7 @@ from qbm.ising.kinds import Kinds
 from qbm.samplers.account import Account
 from qbm.samplers.annealing import Annealer
 from qbm.samplers.base import Sampler
+from qbm.samplers.budget import Purse
 from qbm.samplers.dimod_sampler import DimodSampler, innermost
 from qbm.samplers.exact import Exact
 from qbm.samplers.gibbs import ContrastiveDivergence, Gibbs
@@ -44,6 +46,9 @@ SAMPLERS: dict[str, type[Sampler]] = {
         DWave,
     )
 }
+
+# One budget covers a user's own solver object, however often and in whatever it is passed.
+_PURSES: WeakKeyDictionary[dimod.Sampler, Purse] = WeakKeyDictionary()
 
 
 def resolve(sampler: SamplerLike, gamma: float = 0.0) -> Sampler:
@@ -111,11 +116,13 @@ def _as_text(value: Any) -> str:
     return repr(value).lower() if value is None or isinstance(value, bool) else repr(value)
 
 
-def charged_to(sampler: Sampler, account: Account) -> Sampler:
-    """The same sampler, with any QPU time going to this account."""
+def charged_to(sampler: Sampler, account: Account, purse: Purse | None = None) -> Sampler:
+    """The same sampler, with any QPU time going to this account and, if given, this purse."""
     if isinstance(sampler, Population) and sampler.annealer:
-        return replace(sampler, annealer=charged_to(sampler.annealer, account))
-    return replace(sampler, account=account) if isinstance(sampler, Device) else sampler
+        return replace(sampler, annealer=charged_to(sampler.annealer, account, purse))
+    if not isinstance(sampler, Device):
+        return sampler
+    return replace(sampler, account=account, purse=purse or sampler.purse)
 
 
 def for_training(sampler: Sampler) -> Sampler:
@@ -177,6 +184,8 @@ def from_dimod(sampler: dimod.Sampler, /, **settings: Any) -> Sampler:
     device = structured_part(sampler)
     kind: Any = DimodSampler if device is None else StructuredSampler
     ours = {key: settings.pop(key) for key in setting_names(kind) if key in settings}
+    if device is not None:
+        ours["purse"] = _PURSES.setdefault(device, Purse())
     return kind(sampler=device or sampler, parameters=settings | ours.pop("parameters", {}), **ours)
 
 

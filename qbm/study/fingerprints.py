@@ -18,6 +18,8 @@ from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+from qbm.samplers.budget import Purse
+
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _INSTALLED = tuple(f"{folder}{os.sep}" for folder in (_PACKAGE, *_LIBRARIES))
@@ -130,6 +132,8 @@ def _parts(value: Any, seen: dict[int, Any], within: tuple[int, ...]) -> Iterato
 
 def _state(value: Any) -> Any:
     """The function behind a decorator or descriptor, or else what pickling would keep."""
+    if isinstance(value, Purse):  # its name is random
+        return None
     if isinstance(value, property | cached_property):
         return value.fget if isinstance(value, property) else value.func
     try:

@@ -4,7 +4,6 @@ import io
 import json
 import math
 import multiprocessing
-import signal
 import sys
 import threading
 import time
@@ -38,8 +37,7 @@ def exit_status() -> Iterator[None]:
             if isinstance(error, MemoryError):
                 cause = f"Error: out of memory. {error}".strip()
             if isinstance(error, KeyboardInterrupt):
-                stopped_by = signal.SIGTERM if isinstance(error, Terminated) else signal.SIGINT
-                cause = f"Stopped by {stopped_by.name}."
+                cause = f"Stopped by {error if isinstance(error, Terminated) else 'SIGINT'}."
             say(" ".join([cause, *getattr(error, "__notes__", [])]))
             sys.exit(2 if isinstance(error, InputError) else 1)
 

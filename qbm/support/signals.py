@@ -1,4 +1,4 @@
-"""Ctrl-C and a cluster's SIGTERM, as exceptions that leave time for a checkpoint."""
+"""Ctrl-C, SIGTERM and a closed terminal, as exceptions that leave time for a checkpoint."""
 
 import signal
 import threading
@@ -8,12 +8,12 @@ from typing import Any
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM, raised like Ctrl-C so that the same clean-up runs."""
+    """SIGTERM or SIGHUP, by its name, raised like Ctrl-C so that the same clean-up runs."""
 
 
 @contextmanager
 def interruptible() -> Iterator[Callable[[], None]]:
-    """Turn SIGINT and SIGTERM into exceptions, unless the program has its own handlers.
+    """Turn those signals into exceptions, unless the program has its own handlers.
 
     Compilers and C callbacks may swallow an exception, so the yielded function raises it again.
     """
@@ -25,12 +25,14 @@ def interruptible() -> Iterator[Callable[[], None]]:
 
     def handle(number: int, frame: object) -> None:
         if not received:  # a second signal must not cut the checkpoint short
-            received.append(Terminated() if number == signal.SIGTERM else KeyboardInterrupt())
+            name = signal.Signals(number).name
+            received.append(KeyboardInterrupt() if name == "SIGINT" else Terminated(name))
             check()
 
     usual: dict[int, Any] = {
         signal.SIGINT: signal.default_int_handler,
         signal.SIGTERM: signal.SIG_DFL,
+        getattr(signal, "SIGHUP", signal.SIGTERM): signal.SIG_DFL,
     }
     in_main = threading.current_thread() is threading.main_thread()
     taken = [number for number in usual if in_main and signal.getsignal(number) == usual[number]]

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
@@ -29,6 +30,12 @@ class Learner(BaseEstimator):
     def finished_(self) -> bool:
         """False for a checkpoint, or after an interruption."""
         return self._run.progress.finished
+
+    @property
+    def problems_(self) -> pd.DataFrame:
+        """Each problem sent to a paid solver: its label, id, solver, graph, QPU time and fate."""
+        columns = ["label", "id", "solver", "graph_id", "seconds", "status"]
+        return pd.DataFrame(list(self._run.account.problems.values()), columns=columns)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._run.is_in_last_stage

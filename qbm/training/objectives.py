@@ -21,7 +21,7 @@ from qbm.samplers.registry import for_training
 from qbm.support.errors import InputError, check_choice
 from qbm.support.state import State, nest, unnest
 
-DATA_PHASES = ("auto", "exact", "sampler", "mean-field")
+DATA_PHASES = ("auto", "exact", "sampler", "local", "mean-field")
 _SWEEPS_PER_ROW = 100  # of an annealer, or their like in mean field
 _READS_PER_ROW = 2
 _MOST_SPINS_FOR_EXACT_HOLES = 12
@@ -97,6 +97,10 @@ class Generative:
         self._abilities = self._sampler.abilities
         self._any_row = self._clamp.apply(machine.problem, np.zeros((1, 1, machine.n_visible)))
         cost, quantum = exact_cost(self._any_row), machine.problem.gamma > 0
+        if local := data_phase == "local":
+            data_phase = (
+                "auto" if cost == 0 or enumerates(self._any_row, _SWEEPS_PER_ROW) else "sampler"
+            )
         if cost == 0 or (
             data_phase == "auto"
             and (enumerates(self._any_row, _SWEEPS_PER_ROW) or self._abilities.exact)
@@ -109,7 +113,9 @@ class Generative:
         if data_phase == "exact":
             check_exact(self._any_row)
         self.data_phase = data_phase
-        self._data_sampler = _for_clamped_rows(for_training(sampler), quantum)
+        self._data_sampler = _for_clamped_rows(
+            Population() if local else for_training(sampler), quantum
+        )
         self._sums_holes = (
             self._abilities.exact
             and data_phase == "exact"

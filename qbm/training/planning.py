@@ -1,5 +1,6 @@
 """What a run would ask of a QPU, worked out before anything is sent."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ _MARGIN = 0.9  # of the budget; the rest is for retries, and for calls that run 
 
 
 def plan_stages(stage: Callable[[int, tuple[State, ...]], Stage], n_stages: int) -> pd.DataFrame:
-    """A row for each stage and phase that uses a device. `calls` and `qpu_seconds` are totals."""
+    """A row for each stage and phase that uses a device. Calls and times are totals."""
     rows: list[dict[str, object]] = []
     states: tuple[State, ...] = ()
     for k in range(n_stages):
@@ -28,14 +29,16 @@ def plan_stages(stage: Callable[[int, tuple[State, ...]], Stage], n_stages: int)
                 "updates": n_updates,
             } | plan._asdict()
             seconds = row.pop("seconds") * n_updates + plan.calibration_seconds
-            rows.append(row | {"calls": plan.calls * n_updates, "qpu_seconds": seconds})
+            wall_seconds = row.pop("wall_seconds") * n_updates + plan.calibration_seconds
+            totals = {"qpu_seconds": seconds, "wall_seconds": wall_seconds}
+            rows.append(row | {"calls": math.ceil(plan.calls * n_updates)} | totals)
     return pd.DataFrame(rows)
 
 
-def updates_within(budget: float, plans: pd.DataFrame, n_updates: int) -> int:
-    """At most `n_updates`, the length of those stages in `plans` that may be shortened."""
+def updates_within(budget: float, plans: pd.DataFrame, n_updates: int) -> tuple[int, float]:
+    """At most `n_updates` for those stages in `plans` that may be shortened, and the whole cost."""
     if plans.empty:
-        return n_updates
+        return n_updates, 0.0
     flexible = plans[plans["updates"] == n_updates]
     per_update = (flexible["qpu_seconds"] - flexible["calibration_seconds"]).sum() / n_updates
     fixed = plans["qpu_seconds"].sum() - per_update * n_updates
@@ -45,4 +48,4 @@ def updates_within(budget: float, plans: pd.DataFrame, n_updates: int) -> int:
             f"The QPU budget of {budget:g} s allows no update: each takes {per_update:.3f} s, after"
             f" {fixed:.3f} s for calibration and pre-training."
         )
-    return min(n_updates, affordable)
+    return (n_updates := min(n_updates, affordable)), fixed + per_update * n_updates

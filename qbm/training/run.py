@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from qbm.samplers.account import Account
+from qbm.samplers.account import JOURNAL_FILE, Account
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError
 from qbm.support.files import PathLike, claimed
@@ -49,6 +49,8 @@ class Run:
         with claimed(self.folder) if self.folder else nullcontext() as path:
             if path and (path / MODEL_FILE).exists():
                 raise InputError(f"The run in {path} has finished since it was loaded.")
+            if path:
+                self.account.recover(path / JOURNAL_FILE)
             yield
 
     def train(
@@ -70,11 +72,13 @@ class Run:
             self.progress, self.n_stages, stage, on_report, n_reports, patience,
             checkpoint if folder else None,
         )  # fmt: skip
+        self.account.journal = folder and folder / JOURNAL_FILE
         with serial_blas():
             try:
                 loop.run()
             finally:
                 self.progress = loop.progress
+                self.account.journal, self.account.has_seen_solver = None, False
         if folder:
             save(folder / MODEL_FILE)
             (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
@@ -88,7 +92,7 @@ class Run:
     def to_settings(self) -> dict[str, Any]:
         progress = self.progress
         return {
-            "account": asdict(self.account),
+            "account": self.account.to_settings(),
             "fingerprint": self.fingerprint,
             "stages": [len(progress.states), self.n_stages],
             "step": progress.step,

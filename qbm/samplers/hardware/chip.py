@@ -14,8 +14,9 @@ from qbm.samplers.dimod_sampler import innermost
 from qbm.support.errors import InputError
 
 TOPOLOGIES = ("chimera", "pegasus", "zephyr")
-# An Advantage system's figures, for devices that publish no timing model.
-PROGRAMMING_SECONDS = 0.015
+# For devices that publish no timing model: an Advantage's figures, but for the programming of the
+# slowest Advantage2 on Zephyr.
+_PROGRAMMING_SECONDS = {"zephyr": 0.0336, None: 0.015}
 READOUT_SECONDS = 0.0002
 
 
@@ -53,6 +54,11 @@ class Chip:
         topology = properties.get("topology", {})
         self.topology = topology.get("type") if topology.get("type") in TOPOLOGIES else None
         self.shape = tuple(topology.get("shape", ()))
+        self.programming_seconds = _PROGRAMMING_SECONDS.get(
+            self.topology, _PROGRAMMING_SECONDS[None]
+        )
+        name = getattr(getattr(self.device, "solver", None), "name", None)
+        self.name = name or properties.get("chip_id", type(self.device).__name__)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -85,7 +91,7 @@ class Chip:
         if "problem_timing_data" in self.properties and hasattr(self.device, "solver"):
             estimate = self.device.solver.estimate_qpu_access_time
             return float(estimate(n_qubits, num_reads=n_reads, **parameters)) / 1e6
-        return PROGRAMMING_SECONDS + n_reads * (
+        return self.programming_seconds + n_reads * (
             READOUT_SECONDS + anneal_microseconds(parameters) / 1e6
         )
 
@@ -110,6 +116,18 @@ def anneal_microseconds(parameters: dict[str, Any]) -> float:
     return float(parameters.get("annealing_time") or 20)
 
 
+def as_points(schedule: Any) -> list[list[float]]:
+    try:
+        return np.array(schedule, float).reshape(len(schedule), 2).tolist()
+    except (TypeError, ValueError) as error:
+        raise InputError("anneal_schedule must be a list of (microseconds, s) points.") from error
+
+
+def is_reverse(parameters: dict[str, Any]) -> bool:
+    schedule = parameters.get("anneal_schedule")
+    return schedule is not None and len(schedule) > 0 and schedule[0][1] == 1
+
+
 def check_anneal(properties: dict[str, Any], parameters: dict[str, Any]) -> None:
     """The solver would refuse these only after the problem was sent."""
     schedule = parameters.get("anneal_schedule")
@@ -117,20 +135,27 @@ def check_anneal(properties: dict[str, Any], parameters: dict[str, Any]) -> None
     if schedule is not None:
         if parameters.get("annealing_time") is not None:
             raise InputError("Give annealing_time or anneal_schedule, not both.")
-        try:
-            times, fractions = np.array(schedule, float).T
-        except (TypeError, ValueError) as error:
+        times, fractions = np.reshape(as_points(schedule), (-1, 2)).T
+        reverse = is_reverse(parameters)
+        most = properties.get("max_anneal_schedule_points", np.inf) + reverse
+        if not 2 <= times.size <= most or (times[0], fractions[0], fractions[-1]) != (
+            0,
+            reverse,
+            1,
+        ):
             raise InputError(
-                "anneal_schedule must be a list of (microseconds, s) points."
-            ) from error
-        most = properties.get("max_anneal_schedule_points", np.inf)
-        if not 2 <= times.size <= most or (times[0], fractions[0], fractions[-1]) != (0, 0, 1):
-            raise InputError(f"anneal_schedule must go from (0, 0) to s = 1 in 2 to {most} points.")
-        steps, rises = np.diff(times), np.diff(fractions)
-        if not ((steps > 0) & (rises >= 0) & (rises * low <= steps * (1 + 1e-9))).all():
-            raise InputError(
-                f"anneal_schedule must rise with time, by at most 1 in {low:g} microseconds."
+                f"anneal_schedule must go from (0, 0), or in reverse from (0, 1), to s = 1 in 2 to"
+                f" {most} points."
             )
+        steps, rises = np.diff(times), np.diff(fractions)
+        allowed = (steps > 0) & ((rises >= 0) | reverse) & (abs(rises) * low <= steps * (1 + 1e-9))
+        if not (allowed.all() and fractions.min() >= 0 and fractions.max() <= 1):
+            raise InputError(
+                "anneal_schedule must keep s from 0 to 1, and rise unless it is a reverse one, by"
+                f" at most 1 in {low:g} microseconds."
+            )
+    if is_reverse(parameters) != ("initial_state" in parameters):
+        raise InputError("A reverse anneal_schedule and an initial_state go together.")
     if not low <= (time := anneal_microseconds(parameters)) <= high:
         raise InputError(
             f"The anneal takes {time:g} microseconds; this solver allows {low:g} to {high:g}."

@@ -3,19 +3,21 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import dimod
 import numpy as np
 
-from qbm.ising import Problem
+from qbm.ising import Array, Problem, Samples
 from qbm.samplers.account import Account
-from qbm.samplers.base import Sampler, Stack, State
+from qbm.samplers.base import Sampler, Stack, State, check_starts
+from qbm.samplers.budget import Meter, Purse
 from qbm.samplers.calibration import Calibrated
 from qbm.samplers.gauges import Gauged
-from qbm.samplers.hardware.chip import Chip
+from qbm.samplers.hardware.chip import Chip, as_points, is_reverse
 from qbm.samplers.hardware.embedded import Embedded, chip_of
 from qbm.samplers.hardware.embedding import METHODS
+from qbm.samplers.hardware.reverse import Restarted, reverse_schedule
 from qbm.samplers.hardware.submission import Submission
 from qbm.support.errors import InputError, check_choice, check_count, check_number, check_positive
 
@@ -49,7 +51,17 @@ class Device(Stack):
     annealing_time
         By default the solver's own or, for chains of three qubits or more, up to 100 microseconds.
     budget
-        QPU seconds for a whole run: by default 30 on a paid solver, and otherwise no limit.
+        QPU seconds for this object and all its copies: by default 30 on a paid solver, and
+        otherwise no limit.
+    every
+        With `population=True`, the updates between two calls.
+    reverse
+        Anneal from a given state back to this fraction s, pause, and go forward again. With it,
+        `annealing_time` is the pause. A reverse `anneal_schedule` does the same.
+    start : "data" or "reads"
+        Where reverse anneals begin in training: at rows of the batch, or at the last reads.
+    n_starts
+        Different starts for each problem. By default, as many as there are copies on the chip.
     timeout
         Seconds to wait for a paid solver's answer.
     answers
@@ -72,17 +84,32 @@ class Device(Stack):
     annealing_time: float | None = None
     anneal_schedule: Any = None
     budget: float | None = None
+    every: int = 8
+    reverse: float | None = None
+    start: str = "data"
+    n_starts: int | None = None
     n_retries: int = 3
     timeout: float = 600.0
     answers: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
     account: Account = field(default_factory=Account, compare=False, repr=False)
+    purse: Purse = field(default_factory=Purse, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("embedding", self.embedding, METHODS)
         check_count("max_copies", self.max_copies, high=10_000)
         check_count("n_retries", self.n_retries, low=0, high=6)
+        check_count("every", self.every)
+        check_choice("start", self.start, ("data", "reads"))
+        check_number("reverse", self.reverse or 0, high=0.999)
+        check_count("n_starts", 1 if self.n_starts is None else self.n_starts, high=10_000)
+        if self.anneal_schedule is not None:
+            object.__setattr__(self, "anneal_schedule", as_points(self.anneal_schedule))
+            if self.reverse is not None:
+                raise InputError("Give reverse or anneal_schedule, not both.")
+        if stated := self.parameters.keys() & {"initial_state", "reinitialize_state"}:
+            raise InputError(f"qbm sets {min(stated)} itself. See the settings reverse and start.")
         check_number("vote", self.vote, 0.5, 1)
         for name in (
             "chain_strength",
@@ -104,6 +131,10 @@ class Device(Stack):
             object.__setattr__(self, "answers", str(self.answers))
         self.stack()  # the wrappers check their own settings
 
+    def __deepcopy__(self, memo: Any) -> Self:
+        """A cloud client cannot be copied, and a copy of the budget would double it."""
+        return self
+
     @abstractmethod
     def device(self) -> dimod.Sampler:
         """The structured sampler: the same object at every call."""
@@ -120,13 +151,22 @@ class Device(Stack):
         paid = self.is_paid()
         budget = self.budget or (DEFAULT_BUDGET if paid else None)
         anneal = {"annealing_time": self.annealing_time, "anneal_schedule": self.anneal_schedule}
+        parameters = {k: v for k, v in anneal.items() if v is not None} | self.parameters
+        if "anneal_schedule" in parameters:
+            parameters["anneal_schedule"] = as_points(parameters["anneal_schedule"])
+        backwards = None
+        if self.reverse is not None:
+            backwards = reverse_schedule(self.reverse, parameters.pop("annealing_time", None))
+        elif is_reverse(parameters) and "annealing_time" not in parameters:
+            backwards = parameters.pop("anneal_schedule")
+        meter = Meter(self.account, self.purse, budget)
         embedded = Embedded(
             device=self.device,
-            submission=Submission(
-                self.account, budget, paid, self.n_retries, self.timeout, self.answers
-            ),
+            submission=Submission(meter, paid, self.n_retries, self.timeout, self.answers),
             label=str(self),
-            parameters={k: v for k, v in anneal.items() if v is not None} | self.parameters,
+            parameters=parameters,
+            backwards=backwards,
+            every=self.every,
             embedding=self.embedding,
             max_copies=self.max_copies,
             vote=self.vote,
@@ -136,7 +176,22 @@ class Device(Stack):
             assumes_gamma=self.gamma is not None,
         )
         gauged = Gauged(inner=embedded, gauges=self.gauges, n_gauges=self.n_gauges)
-        return Calibrated(inner=gauged, n_reads=self.n_reads, beta=self.beta, track=self.track)
+        # A reverse anneal partly returns its start, which would be read as a temperature.
+        track = self.track and not backwards
+        calibrated = Calibrated(inner=gauged, n_reads=self.n_reads, beta=self.beta, track=track)
+        if not backwards:
+            return calibrated
+        return Restarted(
+            inner=calibrated, n_reads=self.n_reads, start=self.start, n_starts=self.n_starts
+        )
+
+    def read(
+        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
+    ) -> tuple[Samples, State]:
+        """`initial` (batch, any number, n_spins) holds the starts of reverse anneals."""
+        if not (stack := self.stack()).abilities.starts:
+            check_starts(self, problem, initial)
+        return stack.read(problem, state, rng, initial)
 
     def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
         assumed = (self.beta or 0) * (self.gamma or 0)

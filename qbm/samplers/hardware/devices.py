@@ -10,50 +10,33 @@ import numpy as np
 
 from qbm.ising import Array, Problem
 from qbm.samplers.dimod_sampler import innermost
-from qbm.samplers.hardware.chip import ocean
+from qbm.samplers.hardware.connection import Solver, connect
 from qbm.samplers.hardware.device import Device
 from qbm.samplers.hardware.lattice import segments
-from qbm.samplers.hardware.submission import without_token
 from qbm.samplers.hardware.virtual import VirtualQPU
-from qbm.support.errors import InputError, SamplerError
+from qbm.support.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
 class DWave(Device):
-    """A D-Wave QPU. The token, and by default the solver, come from Ocean's own configuration."""
+    """A D-Wave QPU. The token, and by default the solver, come from Ocean's own configuration.
+
+    `solver` is a name, or Ocean's features such as `{"topology__type": "zephyr"}`. A run stays on
+    the solver that it began with while that is online.
+    """
 
     name = "dwave"
-    solver: str | None = None
+    solver: Solver = None
     profile: str | None = None
 
     def is_paid(self) -> bool:
         return True
 
     def device(self) -> dimod.Sampler:
-        return connect(self.solver, self.profile)
-
-
-@lru_cache(maxsize=4)
-def connect(solver: str | None, profile: str | None) -> dimod.Sampler:
-    system, config = ocean("dwave.system"), ocean("dwave.cloud.config")
-    try:
-        token = config.load_config(profile=profile).get("token")
-    except Exception as error:  # a parser's message would quote the file, token and all
-        raise InputError(
-            f"Ocean's configuration cannot be read ({type(error).__name__}). Check the file and"
-            " profile with `dwave config inspect`."
-        ) from None
-    if not token:
-        raise InputError(
-            "No D-Wave token is configured. Run `dwave config create`, or set DWAVE_API_TOKEN."
-            " To rehearse without hardware, use the sampler 'virtual-qpu'."
-        )
-    try:
-        return system.DWaveSampler(profile=profile, **({"solver": solver} if solver else {}))
-    except Exception as error:
-        raise SamplerError(
-            f"Cannot reach a D-Wave solver ({without_token(error, token)})."
-        ) from None
+        fresh = not self.account.has_seen_solver
+        found = connect(self.solver, self.profile, self.account.solver, fresh)
+        self.account.has_seen_solver = True
+        return found
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,41 +79,40 @@ class StructuredSampler(Device):
     name = "structured"
     sampler: dimod.Sampler
 
+    def __post_init__(self) -> None:
+        if (part := structured_part(self.sampler)) is None:
+            raise InputError(f"sampler must be a structured dimod sampler, not {self.sampler!r}.")
+        object.__setattr__(self, "sampler", part)
+        super().__post_init__()
+
     def __str__(self) -> str:
-        inner = innermost(self.sampler)
-        return type(inner).__name__ + " (simulated)" * (not self.is_paid())
+        return type(innermost(self.sampler)).__name__ + " (simulated)" * (not self.is_paid())
 
     def is_paid(self) -> bool:
-        return hasattr(innermost(self.sampler), "client")
+        return hasattr(self.sampler, "client") and hasattr(self.sampler, "solver")
 
     def device(self) -> dimod.Sampler:
         return self.sampler
 
 
 def structured_part(sampler: dimod.Sampler) -> dimod.Sampler | None:
-    """What lies under the last embedding composite, if it has a structure.
+    """The innermost layer that has a structure, if any does.
 
-    Those composites rescale each problem and choose its chain strength from the weights, which
-    leaves no steady temperature, and they keep no budget.
+    What wraps it may rescale each problem, flip single qubits of a chain, or make many calls of
+    one, and would leave neither a steady temperature nor a true count of time.
     """
     layers: list[Any] = [sampler]
     while hasattr(layers[-1], "child"):
         layers.append(layers[-1].child)
-    if not any(isinstance(layer, dimod.Structured) for layer in layers):
+    structured = [k for k, layer in enumerate(layers) if isinstance(layer, dimod.Structured)]
+    if not structured:
         return None
-    names = [" ".join(kind.__name__ for kind in type(layer).__mro__) for layer in layers[:-1]]
-    embedders = [
-        k
-        for k, name in enumerate(names)
-        if any(w in name for w in ("Embedding", "Tiling", "Clique"))
-    ]
-    if not embedders:
-        return sampler
-    warnings.warn(
-        f"{type(layers[embedders[-1]]).__name__} is left out: qbm embeds the model itself.",
-        stacklevel=2,
-    )
-    return layers[embedders[-1] + 1]
+    if outer := ", ".join(type(layer).__name__ for layer in layers[: structured[-1]]):
+        warnings.warn(
+            f"{outer} is left out: qbm embeds the model, draws gauges and counts time itself.",
+            stacklevel=2,
+        )
+    return layers[structured[-1]]
 
 
 def chip_layout(sampler: Device, problem: Problem, seed: int = 0) -> tuple[Array, Array]:

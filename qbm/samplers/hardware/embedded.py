@@ -15,6 +15,7 @@ from qbm.samplers.abilities import Abilities, Cost, Limits, Plan
 from qbm.samplers.base import Sampler, State
 from qbm.samplers.dimod_sampler import boltzmann_schedule, check_keywords, keywords
 from qbm.samplers.hardware.chip import Chip, check_anneal
+from qbm.samplers.hardware.cloud import Call
 from qbm.samplers.hardware.embedding import find_embedding
 from qbm.samplers.hardware.submission import Submission
 from qbm.samplers.hardware.virtual import VirtualQPU
@@ -26,6 +27,7 @@ from qbm.support.state import nest, unnest
 _TARGET_BREAKS = 0.03
 _MICROSECONDS_PER_LINK = 20
 _MOST_LINKS_TIMED = 5
+_SECONDS_PER_POST, _PROBLEMS_PER_POST = 0.2, 20  # at best: there may be a queue
 
 
 @lru_cache(maxsize=4)
@@ -47,7 +49,8 @@ class Embedded(Sampler):
 
     `device()` gives that sampler, the same object at every call, and may have to connect first. A
     read that fails the `vote` has the count 0. With `adapts`, the limit on couplings follows the
-    share of broken chains. The other settings are those of `Device`.
+    share of broken chains. Given a start for each row, it follows the schedule `backwards`.
+    The other settings are those of `Device`.
     """
 
     name = "embedded"
@@ -55,6 +58,8 @@ class Embedded(Sampler):
     submission: Submission
     label: str
     parameters: dict[str, Any]
+    backwards: list[list[float]] | None
+    every: int
     embedding: str
     max_copies: int
     vote: float
@@ -68,8 +73,9 @@ class Embedded(Sampler):
 
     @property
     def abilities(self) -> Abilities:
-        cost = Cost(self.submission.paid, self.submission.budget, self._plan, self._capacity)
-        return Abilities(self.assumes_gamma, limits=self._limits, cost=cost)
+        paid, meter = self.submission.paid, self.submission.meter
+        cost = Cost(paid, meter.budget, self._plan, self._capacity, meter.check, self.every)
+        return Abilities(self.assumes_gamma, bool(self.backwards), limits=self._limits, cost=cost)
 
     @property
     def chip(self) -> Chip:
@@ -84,6 +90,9 @@ class Embedded(Sampler):
     def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
         check_keywords(self.device(), self.parameters)
         check_anneal(self.chip.properties, self.parameters)
+        if self.backwards:
+            check_keywords(self.device(), self._reverse({}))
+            check_anneal(self.chip.properties, self._reverse({0: 1}))
         fresh = {"clock": np.array(0), "shown/chain_breaks": np.array(0.0)}
         return fresh | self._embed(problem.graph, rng)
 
@@ -99,7 +108,9 @@ class Embedded(Sampler):
         values = {"strength": strength, "largest": largest, "limit": largest}
         return state | {
             k: np.array(v)
-            for k, v in (values | {"method": method, "chip": chip.fingerprint}).items()
+            for k, v in (
+                values | {"method": method, "chip": chip.fingerprint, "solver": chip.name}
+            ).items()
         }
 
     def _ranges(self, wiring: Wiring) -> tuple[float, float]:
@@ -133,33 +144,50 @@ class Embedded(Sampler):
             return given
         return given | {"annealing_time": float(np.clip(_MICROSECONDS_PER_LINK * links, *allowed))}
 
+    def _reverse(self, start: dict[Any, int]) -> dict[str, Any]:
+        """Ocean's estimate of the time assumes no reinitialising, and the solver the opposite."""
+        own = {"anneal_schedule": self.backwards, "reinitialize_state": True}
+        return self.parameters | own | {"initial_state": start}
+
+    def _in_training(self, wiring: Wiring) -> dict[str, Any]:
+        return self._reverse({0: 1}) if self.backwards else self._parameters(wiring)
+
     def _capacity(self, state: State) -> tuple[int, int]:
         wiring = self.wiring(state)
         n_qubits = wiring.n_qubits(wiring.n_copies)
-        return wiring.n_copies, self.chip.most_reads(n_qubits, self._parameters(wiring))
+        return wiring.n_copies, min(
+            self.chip.most_reads(n_qubits, parameters)
+            for parameters in (self._parameters(wiring), self._in_training(wiring))
+        )
 
     def _plan(self, state: State, n_reads: int, batch: int) -> Plan:
         wiring = self.wiring(state)
         calls = _calls(wiring, batch)
-        seconds = sum(self._seconds(wiring, len(rows), n_reads) for rows in calls)
+        parameters = self._in_training(wiring)
+        seconds = sum(
+            self.chip.seconds(wiring.n_qubits(len(r)), n_reads, parameters) for r in calls
+        )
+        wall_seconds = seconds + _SECONDS_PER_POST * -(-len(calls) // _PROBLEMS_PER_POST)
         return Plan(
             str(state["method"]), wiring.n_qubits(1), float(wiring.lengths.mean()),
-            int(wiring.lengths.max()), wiring.n_copies, len(calls), seconds, 0.0,
+            int(wiring.lengths.max()), wiring.n_copies, len(calls), seconds, 0.0, wall_seconds,
         )  # fmt: skip
-
-    def _seconds(self, wiring: Wiring, n_rows: int, n_reads: int) -> float:
-        return self.chip.seconds(wiring.n_qubits(n_rows), n_reads, self._parameters(wiring))
 
     # Sampling.
 
     def calibrate(self, problem: Problem, state: State, rng: np.random.Generator) -> State:
-        if str(state["chip"]) != self.chip.fingerprint:
+        chip = self.chip
+        if (str(state["chip"]), str(state.get("solver", chip.name))) != (
+            chip.fingerprint,
+            chip.name,
+        ):
             warnings.warn(
-                "The solver's working graph has changed since this run's embedding was found."
-                " A new embedding is used from here on.",
+                "The solver or its working graph has changed since this run's embedding was found."
+                f" It goes on with {chip.name}, by a new embedding and calibration.",
                 stacklevel=2,
             )
-            state = state | self._embed(problem.graph, rng)
+            state = {key: value for key, value in state.items() if key != "beta"}
+            state |= self._embed(problem.graph, rng)
         return state
 
     def _limits(self, state: State) -> Limits:
@@ -172,26 +200,29 @@ class Embedded(Sampler):
         self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
     ) -> tuple[Samples, State]:
         wiring, fields = self.wiring(state), self._fields_in_range(problem, state)
-        clock, parts = int(state["clock"]), []
-        for rows in _calls(wiring, problem.batch):
+        clock, groups = int(state["clock"]), _calls(wiring, problem.batch)
+        calls, parts = [], []
+        for k, rows in enumerate(groups):
             couplings = problem.couplings[rows * problem.n_groups // problem.batch]
             bqm = wiring.program(fields[rows], couplings, float(state["strength"]))
-            device, parameters = self._call(wiring, clock, rng)
-            seconds = self._seconds(wiring, len(rows), self.n_reads)
-            qubits, counts = self.submission.send(device, bqm, parameters, self.n_reads, seconds)
+            parameters = self._parameters(wiring)
+            if initial is not None:
+                parameters = self._reverse(wiring.spread(initial[rows, 0]))
+            calls.append(self._call(bqm, parameters, clock + k, rng))
+        answers = self.submission.send(calls, self.n_reads)
+        for rows, call, (qubits, counts) in zip(groups, calls, answers, strict=True):
             noted = {name: state[name][rows] for name in ("gauges", "rows") if name in state}
-            self.submission.keep(bqm, spins=qubits, counts=counts, beta=problem.beta, **noted)
+            self.submission.keep(call.bqm, spins=qubits, counts=counts, beta=problem.beta, **noted)
             # Answers come sorted by energy, so they are shuffled before any is left over.
             order = rng.permutation(np.repeat(np.arange(len(counts)), counts))[: self.n_reads]
             parts.append(wiring.vote(qubits[order], len(rows), rng))
-            clock += 1
         spins, agreement = map(np.concatenate, zip(*parts, strict=True))
         breaks, limit, largest = (agreement < 1).mean(), state["limit"], state["largest"]
         if self.adapts:
             # Once chains break, reads stop following the weights, and training would diverge.
             step = 0.01 * np.clip(1 - breaks / _TARGET_BREAKS, -1, 1)
             limit = np.clip(limit * np.exp(step), largest / 4, largest)
-        after = {"clock": clock, "shown/chain_breaks": breaks, "limit": limit}
+        after = {"clock": clock + len(calls), "shown/chain_breaks": breaks, "limit": limit}
         samples = Samples(problem, spins, (agreement.min(axis=2) >= self.vote).astype(int))
         return samples, state | {key: np.array(value) for key, value in after.items()}
 
@@ -214,10 +245,10 @@ class Embedded(Sampler):
         return programmed.fields.clip(-field, field)
 
     def _call(
-        self, wiring: Wiring, clock: int, rng: np.random.Generator
-    ) -> tuple[dimod.Sampler, dict[str, Any]]:
-        """The sampler and the keywords of call number `clock`."""
-        device, seed, parameters = self.device(), ocean_seed(rng), self._parameters(wiring)
+        self, bqm: dimod.BQM, parameters: dict[str, Any], clock: int, rng: np.random.Generator
+    ) -> Call:
+        """Call number `clock`."""
+        device, seed = self.device(), ocean_seed(rng)
         accepted = keywords(device)
         ours = {"num_reads": self.n_reads, "auto_scale": False, "answer_mode": "raw", "seed": seed}
         ours = {key: value for key, value in ours.items() if key in accepted}
@@ -225,7 +256,8 @@ class Embedded(Sampler):
         ours |= boltzmann_schedule(accepted, parameters, np.linspace(0.1, 1, 200) ** 2 * 2)
         if isinstance(device, VirtualQPU):
             device = device.at(clock, seed)
-        return device, ours | parameters
+        seconds = self.chip.seconds(bqm.num_variables, self.n_reads, parameters)
+        return Call(device, bqm, ours | parameters, seconds, seed)
 
 
 def _calls(wiring: Wiring, batch: int) -> list[Array]:

@@ -4,6 +4,7 @@ An embedding is `owners` (copies, qubits of the chip): the spin that a qubit sta
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,7 +12,7 @@ import networkx as nx
 import numpy as np
 
 from qbm.ising import Array, Graph
-from qbm.samplers.hardware.chip import Chip, ocean
+from qbm.samplers.hardware.chip import Chip, ocean, perfect_graph
 from qbm.samplers.hardware.lattice import Chains, Lattice
 from qbm.support.errors import InputError
 
@@ -74,6 +75,13 @@ def _native(graph: Graph, chip: Chip, seed: int) -> Iterator[Chains]:
         if all(chip.graph.has_edge(*edge) for edge in qubits[graph.edges].tolist()):
             yield [[qubit] for qubit in qubits.tolist()]
             return
+    if placements := _placements(graph, chip):
+        used: set[int] = set()
+        for places in placements:
+            if _n_faults(graph, chip, places) == 0 and used.isdisjoint(places.tolist()):
+                used.update(places.tolist())
+                yield [[qubit] for qubit in places.tolist()]
+        return
     # Proving that a dense graph does not fit takes the search long, and chains of one find it too.
     if np.bincount(graph.edges.ravel()).max(initial=0) > max(
         degree for _, degree in chip.graph.degree
@@ -92,11 +100,38 @@ def _native(graph: Graph, chip: Chip, seed: int) -> Iterator[Chains]:
     )
 
 
+def _placements(graph: Graph, chip: Chip) -> list[Array]:
+    """For a part of a lattice of the chip's own kind, its shifts: qubits, or -1 where dead."""
+    labels = getattr(graph, "labels", None)
+    if not (labels and chip.topology and graph.n_edges):
+        return []
+    pairs, whole = [(labels[u], labels[v]) for u, v in graph.edges], chip.shape
+    for size in range(1 + (chip.topology == "pegasus"), whole[0] + 1):
+        shape = (size, size, *whole[2:]) if chip.topology == "chimera" else (size, *whole[1:])
+        lattice = perfect_graph(chip.topology, shape)
+        if all(label in lattice for label in labels) and all(lattice.has_edge(*e) for e in pairs):
+            shifts = getattr(ocean("dwave.graphs"), f"{chip.topology}_sublattice_mappings")
+            return [
+                np.array([chip.index.get(shift(label), -1) for label in labels])
+                for shift in shifts(lattice, perfect_graph(chip.topology, whole))
+            ]
+    return []
+
+
+def _n_faults(graph: Graph, chip: Chip, places: Array) -> int:
+    n_dead = int((places < 0).sum())
+    return n_dead or sum(not chip.graph.has_edge(*edge) for edge in places[graph.edges].tolist())
+
+
 def _general(graph: Graph, chip: Chip, seed: int) -> Iterator[Chains]:
-    search = ocean("minorminer").find_embedding
-    yield from _repeatedly(
-        graph, chip, lambda s, t: search(s, t, random_seed=seed, timeout=_SEARCH_SECONDS, tries=3)
-    )
+    search = partial(ocean("minorminer").find_embedding, random_seed=seed, timeout=_SEARCH_SECONDS)
+    if placements := _placements(graph, chip):  # only the neighbourhood of faults needs chains
+        best = min(placements, key=lambda places: _n_faults(graph, chip, places))
+        start = {spin: [qubit] for spin, qubit in enumerate(best.tolist()) if qubit >= 0}
+        search = partial(search, initial_chains=start, chainlength_patience=1)
+        yield from islice(_repeatedly(graph, chip, partial(search, tries=1)), 1)
+    else:
+        yield from _repeatedly(graph, chip, partial(search, tries=3))
 
 
 def _repeatedly(graph: Graph, chip: Chip, search: Callable[..., Any]) -> Iterator[Chains]:

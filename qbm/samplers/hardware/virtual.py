@@ -1,13 +1,14 @@
 """A classical stand-in for a QPU. It is no evidence about quantum effects."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 import dimod
 import numpy as np
 from scipy.sparse import csr_array
 
-from qbm.ising import Problem, SparseGraph
+from qbm.ising import Array, Problem, SparseGraph
 from qbm.samplers.hardware import chip
 from qbm.samplers.kernels.anneal import anneal
 from qbm.support.errors import (
@@ -33,8 +34,12 @@ _PARAMETERS = (
     "annealing_time",
     "anneal_schedule",
     "label",
+    "initial_state",
+    "reinitialize_state",
 )
 _SWEEPS_PER_MICROSECOND = 10
+_FREEZES_AT = 0.65  # single qubits do at s = 0.61 to 0.68
+_BETAS = {"chimera": (4, 6), "pegasus": (4, 6), "zephyr": (8.4, 8.9)}
 _DRIFT_PERIODS = np.array([170.0, 710.0, 2300.0])  # in calls
 
 
@@ -50,8 +55,9 @@ class VirtualQPU(dimod.Sampler, dimod.Structured):
         The share of qubits that do not work or, as a whole number, how many.
     beta
         The inverse temperature at which an anneal ends, which no property reveals. By default
-        the seed chooses it between 4 and 6. Beta rises as the square of the anneal fraction s,
-        over ten sweeps per microsecond.
+        the seed chooses it between 4 and 6, or on Zephyr between an Advantage2's 8.4 and 8.9.
+        Beta rises as the square of the anneal fraction s, over ten sweeps per microsecond. In a
+        reverse anneal nothing moves above s = 0.65, and beta is reached there.
     drift
         The relative spread of a slow wander of beta from call to call.
     noise
@@ -85,7 +91,7 @@ class VirtualQPU(dimod.Sampler, dimod.Structured):
         working = set(rng.permutation(sorted(graph))[n_dead:].tolist())
         self._nodes = sorted(working)
         self._edges = sorted((min(e), max(e)) for e in graph.edges if working.issuperset(e))
-        self._beta = rng.uniform(4, 6) if beta is None else beta
+        self._beta = rng.uniform(*_BETAS[topology]) if beta is None else beta
         check_positive("beta", self._beta)
         self._drift, self._noise = drift, noise
         self._phases = rng.uniform(0, 2 * np.pi, len(_DRIFT_PERIODS))
@@ -171,10 +177,7 @@ class VirtualQPU(dimod.Sampler, dimod.Structured):
             scale * couplings + rng.normal(0, self._noise, len(couplings)),
             self._beta * np.exp(self._drift * wander),
         )
-        duration = chip.anneal_microseconds(parameters)
-        points = np.array(parameters.get("anneal_schedule") or [(0, 0), (duration, 1)], float)
-        times = np.linspace(0, duration, round(_SWEEPS_PER_MICROSECOND * duration) + 1)[1:]
-        spins = anneal(problem, np.interp(times, *points.T) ** 2, n_reads, rng)[0][0]
+        spins = _annealed(problem, labels, parameters, n_reads, rng)
         values = spins if bqm.vartype is dimod.SPIN else (spins > 0).astype(np.int8)
         info = {"timing": {"qpu_access_time": 1e6 * seconds}}
         answer = dimod.SampleSet.from_samples_bqm((values, labels), bqm, info=info)
@@ -189,7 +192,7 @@ class VirtualQPU(dimod.Sampler, dimod.Structured):
         check_count("num_reads", n_reads, *self._properties["num_reads_range"])
         seconds = self._chip.seconds(0, n_reads, parameters)
         if (
-            1e6 * (seconds - chip.PROGRAMMING_SECONDS)
+            1e6 * (seconds - self._chip.programming_seconds)
             > self._properties["problem_run_duration_range"][1]
         ):
             raise InputError(
@@ -212,3 +215,28 @@ class VirtualQPU(dimod.Sampler, dimod.Structured):
             for end in bounds
         ]
         return float(np.max(ratios))
+
+
+def _annealed(
+    problem: Problem, qubits: list[int], parameters: dict[str, Any], n_reads: int,
+    rng: np.random.Generator,
+) -> Array:  # fmt: skip
+    duration, schedule = chip.anneal_microseconds(parameters), parameters.get("anneal_schedule")
+    points = np.array([(0, 0), (duration, 1)] if schedule is None else schedule, float)
+    times = np.linspace(0, duration, round(_SWEEPS_PER_MICROSECOND * duration) + 1)[1:]
+    fractions = np.interp(times, *points.T)
+    if not chip.is_reverse(parameters):
+        return anneal(problem, fractions**2, n_reads, rng)[0][0]
+    given, levels = (
+        parameters["initial_state"],
+        (fractions[fractions < _FREEZES_AT] / _FREEZES_AT) ** 2,
+    )
+    given = given if isinstance(given, Mapping) else dict(enumerate(given))
+    if absent := [qubit for qubit in qubits if given.get(qubit, 3) == 3]:  # 3 is "unused"
+        raise InputError(f"initial_state has no value for the qubit {absent[0]}.")
+    reads = [np.array([[1 if given[qubit] > 0 else -1 for qubit in qubits]], np.int8)]
+    at_once = n_reads if parameters.get("reinitialize_state", True) else 1
+    for _ in range(n_reads // at_once):
+        start = reads[-1].repeat(at_once, axis=0)
+        reads.append(anneal(problem, levels, at_once, rng, start)[0][0] if len(levels) else start)
+    return np.concatenate(reads[1:])

@@ -1,5 +1,7 @@
 """An embedding at work: spreading a problem over qubits, and reading spins back from chains."""
 
+from typing import Any
+
 import dimod
 import numpy as np
 
@@ -76,6 +78,11 @@ class Wiring:
             dimod.SPIN,
             variable_order=self.labels[:n_qubits],
         )
+
+    def spread(self, spins: Array) -> dict[Any, int]:
+        """Each used qubit, with its chain's value in `spins` (copies, n_spins)."""
+        values = spins.ravel()[self._slots[: self.n_qubits(len(spins))]].astype(int)
+        return dict(zip(self.labels, values.tolist(), strict=False))
 
     def vote(self, qubits: Array, n_copies: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """From reads (n_reads, used qubits): spins, and the share of each chain that agrees.

@@ -1,35 +1,19 @@
 """The real `DWaveSampler` and cloud client, against the fake solver."""
 
 import json
+import logging
 import sys
-import traceback
 
 import numpy as np
 import pytest
 from dwave.system import DWaveSampler, EmbeddingComposite
 
 import qbm
-from qbm.samplers import StructuredSampler, VirtualQPU, resolve
-from qbm.samplers.hardware import devices, submission
-from tests.samplers.hardware.fake_solver import TOKEN, FakeSolver
+from qbm.samplers import DWave, StructuredSampler, VirtualQPU, resolve
+from qbm.samplers.hardware import connection
+from tests.samplers.hardware.fake_solver import TOKEN
 
 PATTERNS = qbm.data.bars_and_stripes(2)
-
-
-@pytest.fixture
-def server(monkeypatch, tmp_path_factory):
-    """`dwave` finds it through Ocean's own configuration."""
-    with FakeSolver() as fake:
-        fake.file = tmp_path_factory.mktemp("ocean") / "dwave.conf"
-        fake.file.write_text(
-            "[defaults]\n" + "".join(f"{k} = {v}\n" for k, v in fake.configuration().items())
-        )
-        monkeypatch.setenv("DWAVE_CONFIG_FILE", str(fake.file))
-        monkeypatch.setattr(submission, "FIRST_PAUSE_SECONDS", 0.001)
-        devices.connect.cache_clear()
-        yield fake
-        fake.released.set()
-        fake.shutdown()
 
 
 def model(sampler="dwave", n_updates=8):
@@ -45,34 +29,8 @@ def test_a_users_own_sampler_trains_within_the_solvers_ranges(server):
     assert trained.history_["qpu_seconds"].iloc[-1] == pytest.approx(server.seconds)
     assert all(
         p["params"]["auto_scale"] is False and p["params"]["annealing_time"] == 30
-        for p in server.received
+        for p in server.ran
     )
-
-
-@pytest.mark.parametrize("fault", [429, 500, "dropped", "offline"])
-def test_passing_faults_are_retried_and_charged(fault, server):
-    server.faults = {6: fault, 7: fault}
-    history = model().fit(PATTERNS).history_
-    assert history["qpu_calls"].iloc[-1] == len(server.received)
-    assert history["qpu_seconds"].iloc[-1] > server.seconds + 0.03
-
-
-@pytest.mark.parametrize("first", [1, 7])
-@pytest.mark.parametrize(
-    ("fault", "n_attempts"),
-    [(401, 1), ("pending", 1), (429, 4), (500, 4), ("dropped", 4), ("offline", 4)],
-)
-def test_lasting_faults_end_in_an_error_and_a_checkpoint(
-    fault, n_attempts, first, server, tmp_path
-):
-    server.faults = dict.fromkeys(range(first, first + n_attempts), fault)
-    with pytest.raises(qbm.SamplerError, match=f"attempt {n_attempts}") as caught:
-        model("dwave:timeout=2" if fault == "pending" else "dwave").fit(PATTERNS, folder=tmp_path)
-    assert len(server.received) == first + n_attempts - 1
-    assert TOKEN not in "".join(traceback.format_exception(caught.value))
-    server.released.set()
-    resumed = qbm.load(tmp_path).set_params(sampler="dwave").resume(PATTERNS)
-    assert resumed.finished_ and resumed.history_["qpu_calls"].iloc[-1] == len(server.received)
 
 
 def test_the_default_schedule_fits_the_default_budget_and_planning_sends_nothing(server):
@@ -82,7 +40,7 @@ def test_the_default_schedule_fits_the_default_budget_and_planning_sends_nothing
         qbm.DBNClassifier((3, 3), sampler="dwave").plan(PATTERNS, [0, 1] * 3)["qpu_seconds"].sum()
         <= 30
     )
-    assert not server.received
+    assert not server.ran
 
 
 def test_the_budget_stops_a_run_that_the_command_line_resumes(server, cli, tmp_path):
@@ -98,33 +56,82 @@ def test_the_budget_stops_a_run_that_the_command_line_resumes(server, cli, tmp_p
         20,
         "--keep-answers",
     ]
-    assert (
-        json.loads(cli(*train, "--dry-run", "--json").stdout)["qpu_calls"] == 20
-        and not server.received
-    )
+    planned = json.loads(cli(*train, "--dry-run", "--json").stdout)
+    assert planned["qpu_calls"] == 20 and not server.problems
+    assert planned["wall_seconds"] == pytest.approx(planned["qpu_seconds"] + 20 * 0.2)
     stopped = cli(*train, "--qpu-budget", 0.4, "--out", "run", status=1)
     assert "budget of 0.4 s" in stopped.stderr and "--resume run --qpu-budget" in stopped.stderr
-    assert 0.3 < server.seconds < 0.42
+    assert 0.3 < server.seconds <= 0.4
     cli("train", "--resume", "run", status=1)
     cli("train", "--resume", "run", "--qpu-budget", 2)
-    n_calls = len(server.received)
+    n_calls = len(server.ran)
+    assert (tmp_path / "run/problems.csv").read_text().count(",fake,graph1,") == n_calls
     assert len(list(tmp_path.glob("run/answers/*.npz"))) == n_calls
     assert not any(
         TOKEN.encode() in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()
     )
     cli("evaluate", "run", "x.npy")
     cli("sample", "run")
-    assert len(server.received) == n_calls
+    assert len(server.ran) == n_calls
 
 
-def test_a_changed_working_graph_is_noticed_on_resume(server, tmp_path):
-    server.faults = {7: 401}
+def test_a_changed_working_graph_is_embedded_and_calibrated_again(server, tmp_path):
+    def recalibrate():
+        server.chips["fake"] = VirtualQPU(size=3, dead=0.2, beta=2.0, seed=1), "graph2"
+
+    server.faults = {("post", 7): recalibrate}
+    with pytest.raises(qbm.SamplerError, match="graph_id"):
+        model().fit(PATTERNS, folder=tmp_path)
+    with pytest.warns(UserWarning, match="working graph has changed"):
+        resumed = qbm.load(tmp_path).resume(PATTERNS)
+    assert resumed.history_["beta"].iloc[-1] < 0.7 * resumed.history_["beta"].iloc[0]
+    assert list(resumed.problems_["graph_id"].unique()) == ["graph1", "graph2"]
+
+
+def test_a_resumed_run_stays_on_its_chip_while_it_can(server, tmp_path):
+    server.faults = {("post", 7): 401, ("post", 9): 401}
     with pytest.raises(qbm.SamplerError):
         model().fit(PATTERNS, folder=tmp_path)
-    server.qpu = VirtualQPU(size=3, dead=0.2, seed=1)
-    devices.connect.cache_clear()
-    with pytest.warns(UserWarning, match="working graph has changed"):
-        assert qbm.load(tmp_path).resume(PATTERNS).finished_
+    server.chips["larger"] = VirtualQPU("zephyr", 3, seed=1), "graph9"
+    connection._OPEN.clear()
+    with pytest.raises(qbm.SamplerError):
+        qbm.load(tmp_path).resume(PATTERNS)
+    assert {problem["solver"]["name"] for problem in server.ran} == {"fake"}
+    assert DWave(solver={"topology__type": "zephyr"}).chip.name == "larger"
+    del server.chips["fake"]
+    with pytest.warns(UserWarning, match="not online|has changed"):
+        assert qbm.load(tmp_path).resume(PATTERNS).problems_["solver"].iloc[-1] == "larger"
+
+
+def test_independent_calls_go_out_together(server):
+    server.faults = {("post", 1): "slow"}
+    sampler = DWave(beta=5.0, max_copies=1, n_gauges=6, parameters={"label": "figure 2"})
+    trained = model(sampler, 1).fit(PATTERNS)
+    assert len(server.posts) <= 2 and sum(server.posts) == 6
+    assert trained.problems_["label"].tolist() == [p["label"] for p in server.ran]
+    assert trained.problems_["label"].str.startswith("figure 2").all()
+
+
+def test_ocean_logs_no_token(server, caplog):
+    with caplog.at_level(logging.DEBUG, "dwave.cloud"):
+        model(n_updates=1).fit(PATTERNS)
+    assert "[token]" in caplog.text and TOKEN not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"reverse": 0.4},
+        {"reverse": 0.4, "start": "reads"},
+        {"anneal_schedule": np.array([[0, 1], [5, 0.4], [15, 0.4], [20, 1]])},
+    ],
+)
+def test_reverse_anneals_pass_the_clients_checks(settings, server):
+    trained = model(DWave(**settings), 4).fit(PATTERNS)
+    first, last = (server.ran[k]["params"] for k in (0, -1))
+    assert "initial_state" not in first and "annealing_time" not in last
+    assert last["anneal_schedule"][0] == [0, 1] and last["reinitialize_state"] is True
+    assert set(last["initial_state"]) == {-1, 1, 3} and "reverse" in trained.statistics_
 
 
 def test_a_missing_or_wrong_token_or_extra_is_one_message(server, monkeypatch):

@@ -1,5 +1,6 @@
 """Embedding, gauges, voting and limits."""
 
+import json
 from dataclasses import replace
 
 import dimod
@@ -8,6 +9,7 @@ import networkx as nx
 import numpy as np
 import pytest
 from dwave.embedding import verify_embedding
+from dwave.graphs import pegasus_graph
 
 import qbm
 from qbm.ising import LayeredGraph, Problem
@@ -98,7 +100,9 @@ def test_the_saved_model_is_the_sampled_one():
     sampler = StructuredSampler(sampler=chip, beta=1.0, track=False)
     with pytest.raises(qbm.InputError, match="beyond what this device can hold"):
         qbm.samplers.as_dimod(sampler).sample(bqm)
-    model = qbm.RBM.from_bqm(bqm, [0, 1], sampler=sampler, learning_rate=1e-9).partial_fit([[0, 1]])
+    model = qbm.RBM.from_bqm(bqm, [0, 1], sampler=sampler, learning_rate=1e-9)
+    with pytest.warns(UserWarning, match="1 of the model's couplings.*from 5 to 1"):
+        model.partial_fit([[0, 1]])
     sent, saved = (
         sorted(map(abs, b.quadratic.values())) for b in (chip.calls[-1][0], model.to_bqm("SPIN"))
     )
@@ -216,6 +220,9 @@ def test_the_virtual_qpu_is_a_thermal_structured_sampler_that_scales_by_default(
         ({0: 1}, {}, {"num_reads": 20_000}),
         ({0: 1}, {}, {"num_reads": 10_000}),
         ({0: 1}, {}, {"seed": 1}),
+        ({0: 1}, {}, {"initial_state": {0: 1}}),
+        ({0: 1}, {}, {"anneal_schedule": [(0, 1), (5, 0.5), (9, 1)]}),
+        ({0: 1}, {}, {"anneal_schedule": [(0, 1), (5, 0.5), (9, 1)], "initial_state": {1: 1}}),
         ({0: 1}, {}, {"annealing_time": 0.1}),
         ({0: 1}, {}, {"annealing_time": 5, "anneal_schedule": [(0, 0), (5, 1)]}),
         ({0: 1}, {}, {"anneal_schedule": [(0, 0), (5, 0.5), (5.1, 1)]}),
@@ -224,3 +231,46 @@ def test_the_virtual_qpu_is_a_thermal_structured_sampler_that_scales_by_default(
 def test_the_virtual_qpu_rejects_what_a_qpu_rejects(fields, couplings, parameters):
     with pytest.raises((qbm.InputError, dimod.BinaryQuadraticModelStructureError)):
         VirtualQPU("chimera", 2, dead=0).sample_ising(fields, couplings, **parameters)
+
+
+@pytest.mark.parametrize("topology", SMALL)
+def test_a_shallow_reverse_anneal_returns_its_start_through_gauges_and_chains(topology, rng):
+    problem = random_problem(LayeredGraph((14, 9)), scale=0.05)
+    starts, device = rng.choice([-1, 1], (5, 23)), Virtual(topology=topology, size=SMALL[topology])
+    assert device.abilities.cost.plan(device.prepare(problem, rng), 1, 1).longest_chain > 1
+
+    def reads(s):
+        sampler = qbm.samplers.as_dimod(replace(device, reverse=s, n_gauges=7))
+        found = sampler.sample(to_bqm(problem), initial_states=starts, num_reads=60, seed=0)
+        return {tuple(read) for read in found.record.sample}
+
+    assert reads(0.8) == set(map(tuple, starts)) and not reads(0.05) & set(map(tuple, starts))
+
+
+def test_a_device_proposes_only_every_so_often_and_stands_beside_a_control(cli):
+    sampler = "virtual-qpu:size=4,population=true,every=10,beta=4,budget=1"
+    planned = qbm.RBM(4, sampler=sampler, n_updates=100).plan(PATTERNS)
+    options = "--sampler", sampler, "--updates", 100, "--hidden", 4, "--seed", 0, "--out", "run"
+    result = json.loads(cli("train", "bars-and-stripes", *options, "--json").stdout)
+    assert qbm.load("run").history_["qpu_calls"].iloc[-1] == planned["calls"].item() == 10
+    control = qbm.RBM(4, sampler="population", n_updates=100, random_state=0)
+    rows = qbm.data.bars_and_stripes()
+    assert result["without_device"] == control.fit(rows).score(rows)
+    assert 0 < result["proposals_accepted"] < 1
+
+
+def test_a_lattice_of_the_chips_own_kind_needs_no_search(monkeypatch, rng):
+    graph = qbm.ising.networks.index_graph(lattice := pegasus_graph(3), list(lattice))
+    problem = random_problem(graph)
+    monkeypatch.setattr("minorminer.subgraph.find_subgraph", None)
+    state = Virtual(size=6, dead=0).prepare(problem, rng)
+    assert state["method"] == "native" and state["embedding/n_copies"] > 1
+    state = Virtual(size=6, dead=0.08).prepare(problem, rng)
+    assert state["method"] == "general" and len(state["embedding/qubits"]) < 2 * graph.n_spins
+
+
+def test_the_stand_in_for_zephyr_is_colder_and_slower_to_program():
+    sampler = Virtual(topology="zephyr", size=2, drift=0)
+    model = qbm.BoltzmannMachine.on_chip(sampler, 9, 3, n_updates=1, n_reports=1, random_state=0)
+    last = model.fit(PATTERNS).history_.iloc[-1]
+    assert 8 < last["beta"] < 9.4 and sampler.chip.seconds(12, 0, {}) == 0.0336

@@ -1,0 +1,140 @@
+"""A classifier on any graph."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import networkx as nx
+import numpy as np
+
+from qbm.core import Clamp, Sampling, free_energy_and_grad
+from qbm.estimators import recipes
+from qbm.estimators.base import Data
+from qbm.estimators.classifiers import Classifier
+from qbm.estimators.drawing import MachineEstimator
+from qbm.estimators.generative import ordered
+from qbm.estimators.graphs import OnGraph, arranged, some_rows
+from qbm.estimators.recipes import Course
+from qbm.evaluation.costs import enumerates
+from qbm.ising import Array, Graph
+from qbm.ising.networks import index_graph, restored_label, stored_label
+from qbm.models.holes import with_means
+from qbm.models.machine import Machine
+from qbm.samplers import Annealer
+from qbm.support.errors import InputError, check_count
+from qbm.support.randomness import stream
+from qbm.support.state import State
+from qbm.training.objectives import Generative
+from qbm.training.stages import Stage
+
+_VOTERS = Annealer(n_reads=32, n_sweeps=50)
+
+
+@dataclass(eq=False, repr=False)
+class BoltzmannClassifier(OnGraph, Classifier, MachineEstimator):
+    """A model of inputs and labels together, with one binary unit per node of `graph`.
+
+    A prediction clamps the inputs, and takes each class's share of the label units that are on.
+    That is exact for a small machine. A large one averages 32 anneals by qbm's kernels, whatever
+    sampler trained it, so its `predict_proba` is a vote, and no calibrated probability.
+
+    Parameters
+    ----------
+    visible
+        The nodes of the inputs, and then of `n_copies` sets of one label unit for each class.
+    n_copies
+        On a sparse graph, one unit has too few neighbours to gather the evidence for a class.
+    data_phase, arrange
+        As in `BoltzmannMachine`.
+    """
+
+    graph: nx.Graph | None = None
+    visible: Sequence[Hashable] | None = None
+    n_copies: int = 1
+    data_phase: str = "auto"
+    arrange: bool = False
+
+    _role = "network"
+
+    def _may_overfit(self, data: Data) -> bool:
+        return False
+
+    def _with_labels(self, inputs: Array, classes: Array) -> Array:
+        return np.hstack([inputs, np.tile(self._one_hot(classes), self.n_copies)])
+
+    def _check_model(self, data: Data) -> None:
+        check_count("n_copies", self.n_copies)
+        if data.rows.kinds:
+            raise InputError("A BoltzmannClassifier has binary units only. Pass numbers='codes'.")
+        if not isinstance(self.graph, nx.Graph) or self.visible is None:
+            raise InputError("A BoltzmannClassifier needs a networkx graph, and its visible nodes.")
+        n_labels = self.n_copies * len(self.classes_)
+        if len(self.visible) != data.rows.width + n_labels:
+            raise InputError(
+                f"The data gives {data.rows.width} units and the labels {n_labels}, but"
+                f" {len(self.visible)} nodes are visible."
+            )
+        if not self._warm:
+            self._nodes = ordered(list(self.graph), self.visible)
+        if self.arrange and not self._warm:
+            rows = some_rows(data.rows, rng := stream(self.seed_, "arrange"))
+            # Copies of a label that lay together would see the same inputs, so they stay apart.
+            n_inputs = rows.shape[1]
+            hidden = self._nodes[n_inputs + n_labels :]
+            order = arranged(self.graph, self._nodes[:n_inputs] + hidden, rows, rng)
+            self._nodes[:n_inputs] = order[:n_inputs]
+
+    def _graph(self, n_visible: int) -> Graph:
+        return index_graph(self.graph, self._nodes)
+
+    def _last_stage(
+        self, earlier: tuple[State, ...], start: State | None, data: Data, course: Course
+    ) -> Stage:
+        rows, classes = data.rows, np.asarray(data.classes)
+        if (classes < 0).any():
+            raise InputError("warm_start goes on with the classes that it has, and cannot add any.")
+        counts = np.bincount(classes, rows.weights, len(self.classes_))
+        means = np.concatenate([rows.means, *[counts / counts.sum()] * self.n_copies])
+        graph = self._graph(len(means))
+        initial = (
+            Machine.from_state(start, graph)
+            if start
+            else recipes.untrained(self, graph, means, rows.n_counted, None, "weights")
+        )
+
+        def take(indices: Array) -> Array:
+            return self._with_labels(rows.take(indices), classes[indices])
+
+        objective = Generative(initial, course.sampler, self.data_phase)
+        return recipes.stage(self, initial, objective, take, rows, course)
+
+    def _scorer(self, state: State) -> Callable[[Array], Array]:
+        machine, n_classes = Machine.from_state(state), len(self.classes_)
+        n_inputs = machine.n_visible - self.n_copies * n_classes
+        clamp = Clamp(machine.graph, range(n_inputs))
+        any_row = clamp.apply(machine.problem, np.zeros((1, 1, n_inputs)))
+        exact = enumerates(any_row, _VOTERS.n_reads * _VOTERS.n_sweeps)
+
+        def scores(inputs: Array) -> Array:
+            values = np.full((len(inputs), machine.n_visible), np.nan)
+            values[:, :n_inputs] = 2 * inputs - 1
+            if np.isnan(inputs).any():
+                values = with_means(machine, values)
+            sampler = Sampling("exact" if exact else _VOTERS, stream(self.seed_, "votes"))
+            means = free_energy_and_grad(
+                machine, clamp, values[:, :n_inputs], sampler=sampler
+            ).means
+            on = (1 + means[:, : self.n_copies * n_classes].astype(float)) / 2
+            return np.log(on.reshape(len(on), -1, n_classes).mean(axis=1).clip(1e-6))
+
+        return scores
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"nodes": [stored_label(node) for node in self._nodes]}
+
+    @classmethod
+    def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
+        model = super()._restored(settings, arrays, folder)
+        model._nodes = [restored_label(node) for node in settings["nodes"]]
+        return model

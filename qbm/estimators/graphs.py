@@ -1,0 +1,93 @@
+"""What the estimators on a networkx graph share: their nodes, and the way onto a chip."""
+
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import networkx as nx
+import numpy as np
+from scipy.optimize import quadratic_assignment
+
+from qbm.data.rows import Rows
+from qbm.ising import Array
+from qbm.ising.networks import graph_from_settings, graph_settings, restored_label, stored_label
+from qbm.samplers import SamplerLike, resolve
+from qbm.samplers.hardware.device import Device
+from qbm.samplers.hardware.patches import densest_patch, spread_out
+from qbm.support.errors import InputError, check_count
+from qbm.support.randomness import stream
+from qbm.support.state import State
+
+_ROWS_FOR_CORRELATIONS = 5000
+
+
+class OnGraph:
+    graph: nx.Graph | None
+    visible: Sequence[Hashable] | None
+
+    @classmethod
+    def on_chip(cls, sampler: SamplerLike, n_visible: int, n_hidden: int, **params: Any) -> Self:
+        """A machine on a dense part of a device's working graph, with one qubit for each unit.
+
+        Visible units are spread out, each among as many hidden ones as can be, and `fit` then puts
+        correlated columns near each other. The data phase runs here, so an update is one call.
+        Nothing is sent yet. `params` are further settings.
+
+        Parameters
+        ----------
+        sampler
+            "dwave", "virtual-qpu", or any structured dimod sampler.
+        n_visible
+            For a classifier, this includes the label units.
+        """
+        check_count("n_visible", n_visible)
+        check_count("n_hidden", n_hidden, low=0)
+        if not isinstance(device := resolve(sampler), Device):
+            raise InputError(f"on_chip needs a device, such as 'virtual-qpu', not {str(device)!r}.")
+        rng = stream(0, "patch")  # so that every seed trains the same graph
+        graph = densest_patch(device.chip, n_visible + n_hidden, rng)
+        own = {"sampler": sampler, "data_phase": "local", "arrange": True}
+        return cls(graph=graph, visible=spread_out(graph, n_visible, rng), **own | params)  # type: ignore[call-arg]
+
+    def _settings(self) -> dict[str, Any]:
+        settings: dict[str, Any] = super()._settings()  # type: ignore[misc]
+        if self.graph is not None:
+            settings["params"]["graph"] = graph_settings(self.graph)
+        if self.visible is not None:
+            settings["params"]["visible"] = [stored_label(node) for node in self.visible]
+        return settings
+
+    @classmethod
+    def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
+        model: Self = super()._restored(settings, arrays, folder)  # type: ignore[misc]
+        params = settings["params"]
+        model.graph = params["graph"] and graph_from_settings(params["graph"])
+        model.visible = params["visible"] and [restored_label(v) for v in params["visible"]]
+        return model
+
+
+def some_rows(rows: Rows, rng: np.random.Generator) -> Array:
+    """With means in the holes."""
+    values = rows.take(np.sort(rng.permutation(rows.n_rows)[:_ROWS_FOR_CORRELATIONS]))
+    return np.where(np.isnan(values), rows.means, values)
+
+
+def arranged(
+    graph: nx.Graph, nodes: list[Hashable], rows: Array, rng: np.random.Generator
+) -> list[Hashable]:
+    """`nodes`, with the visible ones in the order that suits the columns of `rows`.
+
+    It seeks the largest sum, over pairs of columns, of their squared correlation times their
+    nodes' nearness: 1 for a coupling, plus half the root of the hidden neighbours that they share.
+    """
+    n = rows.shape[1]
+    links = nx.to_scipy_sparse_array(graph, nodes, dtype=float, weight=None)[:n]
+    nearness = links[:, :n].toarray() + np.sqrt((links[:, n:] @ links[:, n:].T).toarray()) / 2
+    scaled = (rows - rows.mean(axis=0)) / rows.std(axis=0).clip(1e-9)
+    squares = (scaled.T @ scaled / len(rows)) ** 2 * (1 - np.eye(n))
+    options = {"maximize": True, "P0": "randomized", "rng": rng}
+    tries = (
+        quadratic_assignment(squares, nearness, options=options)
+        for _ in range(min(8, 1 + 512 // n))
+    )
+    return [nodes[k] for k in max(tries, key=lambda found: found.fun).col_ind] + nodes[n:]
