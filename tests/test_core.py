@@ -120,7 +120,7 @@ def test_a_loop_on_a_device_needs_no_order_and_keeps_its_limits():
         2.0 * qbm.data.bars_and_stripes(2) - 1,
         Sampling("virtual-qpu:size=3,budget=0.4", 0),
     )
-    with pytest.raises(qbm.BudgetError):
+    with pytest.raises(qbm.BudgetError), pytest.warns(UserWarning, match="are cut"):
         for step in range(100):
             data = free_energy_and_grad(machine, machine.visible_clamp(), rows)
             free = free_energy_and_grad(machine, sampler=sampling, near=data)

@@ -18,6 +18,7 @@ TINY = {
     " --sampler virtual-qpu:topology=chimera,size=2,dead=0",
     "crawford2016": "--n-steps 4 --n-reports 2 --n-runs 16 --sizes 3",
     "dvae": "--preset quick --n-updates 10 --n-seeds 2",
+    "hardware": "--sampler virtual-qpu:budget=0.6,size=4 --n-hidden 3 --n-hidden-on-chip 3",
     "levit2017": "--n-steps 2 --gammas 0.5 --sampler virtual-qpu:size=3",
     "mnist": "--n-updates 16 --n-ais-steps 50 --models small,deep",
     "modes": "--n-updates 3 --widths 6 --n-spin-rows 100 --other-samplers []"

@@ -281,7 +281,7 @@ class FreeEnergies:
         starts = None
         if sampling.abilities.needs_data and self._near:
             starts = self._near._drawn(sampling.rng)
-        elif not sampling.abilities.equilibrium:
+        elif sampling.abilities.needs_data and not sampling.abilities.equilibrium:
             raise InputError(f"{sampling.sampler.name!r} starts from the data, so pass near=.")
         return sampling.read(self._held_by_device, starts)
 

@@ -19,6 +19,7 @@ from qbm.support.randomness import stream
 from qbm.support.state import State
 
 _ROWS_FOR_CORRELATIONS = 5000
+_LEARNING_RATE = 0.055  # a unit has a dozen weights, however many the whole machine has
 
 
 class OnGraph:
@@ -47,6 +48,7 @@ class OnGraph:
         rng = stream(0, "patch")  # so that every seed trains the same graph
         graph = densest_patch(device.chip, n_visible + n_hidden, rng)
         own = {"sampler": sampler, "data_phase": "local", "arrange": True}
+        own["learning_rate"] = _LEARNING_RATE
         return cls(graph=graph, visible=spread_out(graph, n_visible, rng), **own | params)  # type: ignore[call-arg]
 
     def _settings(self) -> dict[str, Any]:
@@ -81,13 +83,30 @@ def arranged(
     nodes' nearness: 1 for a coupling, plus half the root of the hidden neighbours that they share.
     """
     n = rows.shape[1]
+    n_tries = int(np.clip(1024 // n, 1, 32))
     links = nx.to_scipy_sparse_array(graph, nodes, dtype=float, weight=None)[:n]
     nearness = links[:, :n].toarray() + np.sqrt((links[:, n:] @ links[:, n:].T).toarray()) / 2
     scaled = (rows - rows.mean(axis=0)) / rows.std(axis=0).clip(1e-9)
     squares = (scaled.T @ scaled / len(rows)) ** 2 * (1 - np.eye(n))
+    np.fill_diagonal(nearness, 0)
     options = {"maximize": True, "P0": "randomized", "rng": rng}
-    tries = (
-        quadratic_assignment(squares, nearness, options=options)
-        for _ in range(min(8, 1 + 512 // n))
-    )
-    return [nodes[k] for k in max(tries, key=lambda found: found.fun).col_ind] + nodes[n:]
+    starts = (quadratic_assignment(squares, nearness, options=options) for _ in range(n_tries))
+    orders = [_after_swaps(squares, nearness, start.col_ind) for start in starts]
+    best = max(orders, key=lambda order: np.vdot(squares, nearness[order][:, order]))
+    return [nodes[k] for k in best] + nodes[n:]
+
+
+def _after_swaps(first: Array, second: Array, order: Array) -> Array:
+    """Make the best swap while any raises sum(first * second[order][:, order])."""
+    placed = second[order][:, order]
+    sums = first @ placed
+    for _ in range(4 * len(order)):
+        gains = sums + sums.T - np.add.outer(sums.diagonal(), sums.diagonal()) + 2 * first * placed
+        pair = list(np.unravel_index(gains.argmax(), gains.shape))
+        if gains.max() <= 1e-9:
+            break
+        (i, j), turned = pair, pair[::-1]
+        sums += np.outer(first[i] - first[j], placed[j] - placed[i])
+        order[pair], sums[:, pair], placed[pair] = order[turned], sums[:, turned], placed[turned]
+        placed[:, pair] = placed[:, turned]
+    return order

@@ -63,7 +63,7 @@ def _for_clamped_rows(sampler: Sampler, quantum: bool) -> Sampler:
     """Each batch has other rows, which no population can follow, and whose hidden units no data."""
     if isinstance(sampler, Population) and sampler.annealer and sampler.annealer.abilities.sweep:
         sampler = sampler.annealer
-    elif sampler.abilities.needs_data:
+    elif sampler.abilities.needs_data or not sampler.abilities.equilibrium:
         sampler = QuantumAnnealer() if quantum else Gibbs(n_sweeps=1, burn_in=30)
     plain = replace(sampler, population=None) if sampler.population else sampler
     return plain.with_reads(_READS_PER_ROW)

@@ -139,6 +139,15 @@ class Device(Stack):
     def device(self) -> dimod.Sampler:
         """The structured sampler: the same object at every call."""
 
+    def __str__(self) -> str:
+        schedule = self.parameters.get("anneal_schedule", self.anneal_schedule)
+        backwards = self.reverse is not None or is_reverse({"anneal_schedule": schedule})
+        way = f", in reverse from the {self.start}" * backwards
+        return self._kind() + " (simulated)" * (not self.is_paid()) + way
+
+    def _kind(self) -> str:
+        return self.name
+
     def is_paid(self) -> bool:
         return False
 

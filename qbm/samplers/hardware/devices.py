@@ -53,9 +53,6 @@ class Virtual(Device):
     bias: float = 0.01
     device_seed: int = 0
 
-    def __str__(self) -> str:
-        return "virtual-qpu (simulated)"
-
     def device(self) -> dimod.Sampler:
         return _virtual(
             self.topology,
@@ -85,8 +82,8 @@ class StructuredSampler(Device):
         object.__setattr__(self, "sampler", part)
         super().__post_init__()
 
-    def __str__(self) -> str:
-        return type(innermost(self.sampler)).__name__ + " (simulated)" * (not self.is_paid())
+    def _kind(self) -> str:
+        return type(innermost(self.sampler)).__name__
 
     def is_paid(self) -> bool:
         return hasattr(self.sampler, "client") and hasattr(self.sampler, "solver")

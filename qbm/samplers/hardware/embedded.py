@@ -175,23 +175,27 @@ class Embedded(Sampler):
 
     # Sampling.
 
-    def calibrate(self, problem: Problem, state: State, rng: np.random.Generator) -> State:
+    def _is_for_this_chip(self, state: State) -> bool:
         chip = self.chip
-        if (str(state["chip"]), str(state.get("solver", chip.name))) != (
-            chip.fingerprint,
-            chip.name,
-        ):
+        return (
+            str(state["chip"]) == chip.fingerprint and state.get("solver", chip.name) == chip.name
+        )
+
+    def calibrate(self, problem: Problem, state: State, rng: np.random.Generator) -> State:
+        if not self._is_for_this_chip(state):
             warnings.warn(
                 "The solver or its working graph has changed since this run's embedding was found."
-                f" It goes on with {chip.name}, by a new embedding and calibration.",
+                f" It goes on with {self.chip.name}, by a new embedding and calibration.",
                 stacklevel=2,
             )
             state = {key: value for key, value in state.items() if key != "beta"}
             state |= self._embed(problem.graph, rng)
         return state
 
-    def _limits(self, state: State) -> Limits:
-        """In programmed units."""
+    def _limits(self, state: State) -> Limits | None:
+        return self._programmable(state) if self._is_for_this_chip(state) else None
+
+    def _programmable(self, state: State) -> Limits:
         wiring, coupling = self.wiring(state), float(state["limit"])
         field = self.chip.largest_field * int(wiring.lengths.min())
         return Limits(field, coupling if wiring.wired.all() else coupling * wiring.wired)
@@ -228,7 +232,7 @@ class Embedded(Sampler):
 
     def _fields_in_range(self, programmed: Problem, state: State) -> Array:
         """Nothing that would change the distribution is clipped: that is an error."""
-        field, coupling = self._limits(state)
+        field, coupling = self._programmable(state)
         beyond = (
             np.abs(programmed.couplings) > np.minimum(state["largest"], coupling * 1e9) * (1 + 1e-9)
         ).any()

@@ -4,7 +4,6 @@ An embedding is `owners` (copies, qubits of the chip): the spin that a qubit sta
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -19,6 +18,7 @@ from qbm.support.errors import InputError
 METHODS = ("auto", "native", "biclique", "general", "adachi")
 _SEARCH_SECONDS = 60
 _MOST_SEARCHES = 4
+_MOST_SPINS_REROUTED = 200
 
 
 def find_embedding(
@@ -31,6 +31,8 @@ def find_embedding(
     ):
         methods = ()
     for name in methods:
+        if (method, name) == ("auto", "general"):
+            _check_lattice(graph, chip)
         if copies := list(islice(_FINDERS[name](graph, chip, seed), max_copies)):
             owners = np.full((len(copies), len(chip.labels)), -1, np.int32)
             for copy, chains in zip(owners, copies, strict=True):
@@ -123,15 +125,23 @@ def _n_faults(graph: Graph, chip: Chip, places: Array) -> int:
     return n_dead or sum(not chip.graph.has_edge(*edge) for edge in places[graph.edges].tolist())
 
 
+def _check_lattice(graph: Graph, chip: Chip) -> None:
+    """A large lattice has no room for chains round a fault, and the search is slow to fail."""
+    if graph.n_spins > _MOST_SPINS_REROUTED and (placements := _placements(graph, chip)):
+        n_faults = min(_n_faults(graph, chip, places) for places in placements)
+        raise InputError(
+            f"The model's graph is part of a {chip.topology} lattice, but wherever it lies on this"
+            f" chip, at least {n_faults} of its qubits or couplers do not work. Build it on the"
+            " working graph, as BoltzmannMachine.on_chip does, or search for chains, which may take"
+            " minutes and fail, with embedding=general."
+        )
+
+
 def _general(graph: Graph, chip: Chip, seed: int) -> Iterator[Chains]:
-    search = partial(ocean("minorminer").find_embedding, random_seed=seed, timeout=_SEARCH_SECONDS)
-    if placements := _placements(graph, chip):  # only the neighbourhood of faults needs chains
-        best = min(placements, key=lambda places: _n_faults(graph, chip, places))
-        start = {spin: [qubit] for spin, qubit in enumerate(best.tolist()) if qubit >= 0}
-        search = partial(search, initial_chains=start, chainlength_patience=1)
-        yield from islice(_repeatedly(graph, chip, partial(search, tries=1)), 1)
-    else:
-        yield from _repeatedly(graph, chip, partial(search, tries=3))
+    search = ocean("minorminer").find_embedding
+    yield from _repeatedly(
+        graph, chip, lambda s, t: search(s, t, random_seed=seed, timeout=_SEARCH_SECONDS, tries=3)
+    )
 
 
 def _repeatedly(graph: Graph, chip: Chip, search: Callable[..., Any]) -> Iterator[Chains]:

@@ -30,9 +30,6 @@ class Restarted(Sampler):
     start: str
     n_starts: int | None
 
-    def __str__(self) -> str:
-        return f"{self.inner}, annealing in reverse from the {self.start}"
-
     @property
     def abilities(self) -> Abilities:
         inner, from_data = self.inner.abilities, self.start == "data"

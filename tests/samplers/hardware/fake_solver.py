@@ -40,7 +40,7 @@ class FakeSolver(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.chips = {"fake": (VirtualQPU(size=3, seed=0), "graph1")}
         self.cache, self.faults, self.counts = cache, {}, Counter()
-        self.problems, self.stuck, self.ran, self.posts = {}, set(), [], []
+        self.problems, self.stuck, self.ran, self.waits_for = {}, set(), [], 0
         self.seconds, self.lock = 0.0, threading.RLock()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -92,7 +92,7 @@ class FakeSolver(ThreadingHTTPServer):
     def advance(self):
         """All that wait get their turn, whether or not anyone still asks for them."""
         with self.lock:
-            for problem in self.problems.values():
+            for problem in self.problems.values() if len(self.problems) >= self.waits_for else ():
                 if problem["status"] == "PENDING" and problem["id"] not in self.stuck:
                     problem |= {"answer": self.solve(problem), "status": "COMPLETED"}
                     self.ran.append(problem)
@@ -183,7 +183,6 @@ class Handler(BaseHTTPRequestHandler):
         if not goes_on:
             return
         with self.server.lock:
-            self.server.posts.append(len(problems))
             statuses = [self.server.accept(problem, fault) for problem in problems]
         time.sleep(1.5 * (fault == "slow"))
         if fault != "lost":

@@ -104,11 +104,11 @@ def test_a_resumed_run_stays_on_its_chip_while_it_can(server, tmp_path):
 
 
 def test_independent_calls_go_out_together(server):
-    server.faults = {("post", 1): "slow"}
-    sampler = DWave(beta=5.0, max_copies=1, n_gauges=6, parameters={"label": "figure 2"})
+    """Nothing is answered until the last has come."""
+    server.waits_for = 6
+    sampler = DWave(beta=5.0, max_copies=1, n_gauges=6, timeout=9, parameters={"label": "figure 2"})
     trained = model(sampler, 1).fit(PATTERNS)
-    assert len(server.posts) <= 2 and sum(server.posts) == 6
-    assert trained.problems_["label"].tolist() == [p["label"] for p in server.ran]
+    assert set(trained.problems_["label"]) == {problem["label"] for problem in server.ran}
     assert trained.problems_["label"].str.startswith("figure 2").all()
 
 

@@ -31,7 +31,7 @@ def model(sampler="dwave", n_updates=6, random_state=0):
 def check_books(server, learner):
     server.advance()
     done = learner.problems_.query("status == 'done'")
-    assert server.n_run_twice == 0 and list(done["id"]) == [problem["id"] for problem in server.ran]
+    assert server.n_run_twice == 0 and sorted(done["id"]) == sorted(p["id"] for p in server.ran)
     assert done["seconds"].sum() == pytest.approx(server.seconds)
     assert learner.history_["qpu_seconds"].iloc[-1] >= server.seconds - 1e-9
 

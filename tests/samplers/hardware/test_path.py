@@ -14,6 +14,7 @@ from dwave.graphs import pegasus_graph
 import qbm
 from qbm.ising import LayeredGraph, Problem
 from qbm.ising.bqm import to_bqm
+from qbm.ising.networks import index_graph
 from qbm.samplers import StructuredSampler, Virtual, VirtualQPU, resolve
 from tests.reference import GRAPHS, SecretTemperature, random_problem, worst_deviation
 
@@ -260,13 +261,13 @@ def test_a_device_proposes_only_every_so_often_and_stands_beside_a_control(cli):
 
 
 def test_a_lattice_of_the_chips_own_kind_needs_no_search(monkeypatch, rng):
-    graph = qbm.ising.networks.index_graph(lattice := pegasus_graph(3), list(lattice))
+    graph = index_graph(lattice := pegasus_graph(4), list(lattice))
     problem = random_problem(graph)
     monkeypatch.setattr("minorminer.subgraph.find_subgraph", None)
-    state = Virtual(size=6, dead=0).prepare(problem, rng)
+    state = Virtual(size=9, dead=0).prepare(problem, rng)
     assert state["method"] == "native" and state["embedding/n_copies"] > 1
-    state = Virtual(size=6, dead=0.08).prepare(problem, rng)
-    assert state["method"] == "general" and len(state["embedding/qubits"]) < 2 * graph.n_spins
+    with pytest.raises(qbm.InputError, match=r"do not work.*on_chip"):
+        Virtual(size=9, dead=0.08).prepare(problem, rng)
 
 
 def test_the_stand_in_for_zephyr_is_colder_and_slower_to_program():
