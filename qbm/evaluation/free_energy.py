@@ -41,6 +41,7 @@ from qbm.support.randomness import RandomState, as_seed, stream
 _N_REFINEMENTS = 3
 _FEWEST_CHAINS = 32
 _ROWS_AT_ONCE = 64
+_SPINS_AT_ONCE = 2**25  # over all reads, slices and strengths
 _ROW_TOLERANCE = 0.1  # of ln Z
 _SHARE_FOR_TROTTER = 0.2  # of the target error
 
@@ -112,25 +113,31 @@ def _by_annealing(
 def integrate(
     problem: Problem, sampler: Sampler, state: State, rng: np.random.Generator, n_nodes: int
 ) -> tuple[Array, Array, State]:
-    """F and its sampling error for every row, from one sampler call at `n_nodes` strengths."""
+    """F and its sampling error for every row, from the sampler's reads at `n_nodes` strengths."""
     roots, weights = np.polynomial.legendre.leggauss(n_nodes)
     # With l = u^2 the nodes crowd towards weak couplings, where the integrand bends most.
     strengths, weights = ((roots + 1) / 2) ** 2, weights * (roots + 1) / 2
-    path = replace(
-        problem,
-        fields=np.tile(problem.fields, (n_nodes, 1)),
-        couplings=np.concatenate([strength * problem.couplings for strength in strengths]),
-        offset=np.tile(problem.offset, n_nodes),
-    )
-    samples, after = sampler.read(path, state, rng)
-    energies, shares = samples.coupling_energies(), samples.weights
-    means = (shares * energies).sum(axis=1)
-    n_reads = samples.counts.sum(axis=1)
-    variances = (shares * (energies - means[:, None]) ** 2).sum(axis=1) / np.maximum(n_reads - 1, 1)
+    n_slices = getattr(sampler, "n_slices", None) or (32 if problem.gamma else 1)
+    n_at_once = _SPINS_AT_ONCE // (problem.fields.size * sampler.n_reads * n_slices) or 1
+    parts = []
+    for part in np.split(strengths, range(n_at_once, n_nodes, n_at_once)):
+        path = replace(
+            problem,
+            fields=np.tile(problem.fields, (len(part), 1)),
+            couplings=np.concatenate([strength * problem.couplings for strength in part]),
+            offset=np.tile(problem.offset, len(part)),
+        )
+        samples, after = sampler.read(path, state, rng)
+        state = state if sampler.abilities.persistent else after
+        energies, shares = samples.coupling_energies(), samples.weights
+        means = (shares * energies).sum(axis=1)
+        squares = (shares * (energies - means[:, None]) ** 2).sum(axis=1)
+        parts.append([means, squares / np.maximum(samples.counts.sum(axis=1) - 1, 1)])
+    means, variances = np.hstack(parts)
     weights = weights / strengths
     value = weights @ means.reshape(n_nodes, -1) - uncoupled_log_z(problem) / problem.beta
     stderr = np.sqrt(weights**2 @ variances.reshape(n_nodes, -1))
-    return value, stderr, state if sampler.abilities.persistent else after
+    return value, stderr, state
 
 
 def check_rows(problem: Problem, found: Estimates, rng: np.random.Generator) -> Estimates:

@@ -33,8 +33,10 @@ def _parts(layout: Layout, n_inputs: int, n_actions: int, binary: bool) -> _Part
     graph = layout.whole(n_inputs, n_actions)
     inputs, actions = range(n_inputs), range(graph.n_spins - n_actions, graph.n_spins)
     mid = np.pad(np.full(layout.graph.n_spins, binary / 2), (n_inputs, n_actions))
-    pair = Clamp(graph, [*inputs, *actions])
-    return _Parts(Units(graph, mid, 1 - mid), pair, EachChoice(graph, inputs, actions, off=0.0))
+    pair, each = Clamp(graph, [*inputs, *actions]), EachChoice(graph, inputs, actions, off=0.0)
+    # The same spins and edges, but swept from the action's side: a short anneal feels the order.
+    pair.graph = each.graph = layout.graph
+    return _Parts(Units(graph, mid, 1 - mid), pair, each)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,5 +159,5 @@ class MachineQ(QFunction):
         batches = [n_fitted * n_actions * n_nodes, n_fitted * n_nodes, n_fitted]
         batches += [n_actions * n_nodes] * (n_valued - n_fitted)
         plans = [cost.plan(own, self.sampler.n_reads, self.n_runs * batch) for batch in batches]
-        calls, seconds = sum(p.calls for p in plans), sum(p.seconds for p in plans)
-        return {"pairs": plans[0]._replace(calls=calls, seconds=seconds)}
+        names = "calls", "seconds", "wall_seconds"
+        return {"pairs": plans[0]._replace(**{k: sum(getattr(p, k) for p in plans) for k in names})}
