@@ -160,4 +160,5 @@ class MachineQ(QFunction):
         batches += [n_actions * n_nodes] * (n_valued - n_fitted)
         plans = [cost.plan(own, self.sampler.n_reads, self.n_runs * batch) for batch in batches]
         names = "calls", "seconds", "wall_seconds"
-        return {"pairs": plans[0]._replace(**{k: sum(getattr(p, k) for p in plans) for k in names})}
+        totals: dict[str, Any] = {name: sum(getattr(p, name) for p in plans) for name in names}
+        return {"pairs": plans[0]._replace(**totals)}
