@@ -5,6 +5,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import gymnasium
 import neal
 import networkx as nx
 import numpy as np
@@ -19,6 +20,17 @@ FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 PATTERNS = qbm.data.bars_and_stripes(2)
 TABLE = pd.DataFrame(
     {"größe": [1.5, 2, 7, 3, 4, 9], "kind": list("abcabc"), "ok": [True, False] * 3}
+)
+STEPS = np.arange(24)
+MIXED = pd.DataFrame(
+    {
+        "real": np.sin(STEPS),
+        "mostly 0": np.exp(STEPS / 3) * (STEPS % 3 == 0),
+        "count": STEPS % 5,
+        "kind": [*"abc", None] * 6,
+        "spin": 2 * (STEPS % 2) - 1,
+        "same": "x",
+    }
 )
 
 
@@ -159,6 +171,30 @@ def test_stored_files_of_format_2_open(tmp_path):
     run = qbm.load(shutil.copytree(folder / "run", tmp_path / "run"))
     assert not run.finished_ and run.score(PATTERNS) == pytest.approx(expected["checkpoint"])
     assert run.resume(PATTERNS).score(PATTERNS) > expected["checkpoint"] + 0.2
+
+
+def test_stored_files_of_format_3_open(tmp_path):
+    folder = shutil.copytree(FIXTURES.with_name("format-3"), tmp_path / "copy")
+    expected = json.loads((folder / "expected.json").read_text())
+    model = qbm.load(folder / "model.qbm")
+    assert model.score_samples(MIXED) == pytest.approx(expected["model"])
+    assert model.statistics_ == expected["statistics"] and model.trial_["chosen"].sum() == 1
+    for name, rows in {"classifier": MIXED, "network": MIXED, "chip": PATTERNS}.items():
+        found = qbm.load(folder / f"{name}.qbm").predict_proba(rows)[:, 0]
+        assert found == pytest.approx(expected[name], abs=1e-6)
+    agent = qbm.load(folder / "agent").resume(gymnasium.make("CartPole-v1"))
+    assert agent.q_values([np.zeros(4)]).value[0] == pytest.approx(expected["agent"], rel=1e-4)
+    assert qbm.study.load(folder / "study")["square"].to_dict("list") == expected["study"]
+    killed = qbm.load(folder / "run").problems_  # only its journal knows of these
+    assert killed["id"].dropna().tolist() == expected["ids"] and killed["status"].iloc[-1] == "sent"
+
+
+def test_a_torch_layer_of_format_3_opens():
+    torch, folder = pytest.importorskip("torch"), FIXTURES.with_name("format-3")
+    layer = qbm.torch.Boltzmann(4, 2, "sa:n_reads=8")
+    layer.load_state_dict(torch.load(folder / "layer.pt"))
+    expected = json.loads((folder / "expected.json").read_text())["layer"]
+    assert layer.log_likelihood(torch.tensor(PATTERNS)).value == pytest.approx(expected)
 
 
 def test_a_graph_of_format_1_keeps_the_order_of_its_columns():

@@ -1,8 +1,10 @@
 import importlib
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from distributed import LocalCluster
@@ -186,3 +188,13 @@ def test_intervals_are_welchs(rng):
     )
     assert (found["low"], found["high"]) == pytest.approx(tuple(expected.confidence_interval()))
     assert found["verdict"] == "holds" and study.difference(second, first)["verdict"] == "reversed"
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_stored_studies_redraw(version, tmp_path, capsys):
+    stored = Path(__file__).parents[1] / f"fixtures/format-{version}/study"
+    name = json.loads((stored / "manifest.json").read_text())["study"]
+    drawn = study.Study(name, script.Settings, script.grid, lambda _, r: [("again", r["square"])])
+    drawn.main(["--out", str(shutil.copytree(stored, tmp_path / "study")), "--redraw"])
+    assert (tmp_path / "study/again.csv").read_text() == (stored / "square.csv").read_text()
+    assert version == 3 or "made by qbm-anneal 0." in capsys.readouterr().err
