@@ -98,8 +98,9 @@ class Boltzmann(torch.nn.Module):
 
     def _take(self, machine: Machine, sampler: SamplerLike) -> None:
         graph, problem, self._account = machine.graph, machine.problem, Account()
-        self._form, self._given = machine, sampler
         chosen = charged_to(resolve(sampler, problem.gamma), self._account)
+        # A device's name would give each estimator made from the layer a budget of its own.
+        self._form, self._given = machine, chosen if chosen.abilities.cost else sampler
         self._objective = Generative(machine, chosen, self._data_phase)
         self._state = first_state(self._objective, stream(self._seed, "prepare"))
         self._rngs = {purpose: stream(self._seed, purpose) for purpose in ("training", "other")}
@@ -240,7 +241,9 @@ class Boltzmann(torch.nn.Module):
         machine, seed = model.machine_, model.seed_ if random_state is None else random_state
         layer = cls(1, 1, "exact", seed)
         layer._data_phase = getattr(model, "data_phase", "auto")
-        layer._take(machine, model.sampler if sampler is None else sampler)
+        if sampler is None:
+            sampler = own if (own := model._sampler()).abilities.cost else model.sampler
+        layer._take(machine, sampler)
         chains, (used, _) = model._chains(), layer._objective.samplers()["model"]
         if isinstance(used, Population) and len(chains.get("log_p", ())) == used.n_reads:
             chains = {name: chains[name] for name in ("chains", "log_p", "log_weights")}
@@ -287,7 +290,8 @@ class Boltzmann(torch.nn.Module):
         for name, position in json.loads(state["rngs"]).items():
             self._rngs[name].bit_generator.state = position
         self._centre_on(None if state["centre"] is None else _numpy(state["centre"]).copy())
-        vars(self._account).update(state["account"])
+        if state["account"]["qpu_calls"] > self._account.qpu_calls:  # going back refunds nothing
+            vars(self._account).update(state["account"])
         if state["source"] == self._source:
             self._state = {
                 name: np.array(value) if isinstance(value, str) else value.cpu().numpy().copy()

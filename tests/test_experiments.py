@@ -1,11 +1,16 @@
 """Every script from its grid to its figures, at a size too small to mean anything."""
 
 import json
+import re
 import runpy
-import sys
+import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy.special import softmax
+
+from tests.reference import all_spins
 
 FOLDER = Path(__file__).parent.parent / "experiments"
 TINY = {
@@ -19,6 +24,7 @@ TINY = {
     "crawford2016": "--n-steps 4 --n-reports 2 --n-runs 16 --sizes 3",
     "dvae": "--preset quick --n-updates 10 --n-seeds 2",
     "hardware": "--sampler virtual-qpu:budget=0.6,size=4 --n-hidden 3 --n-hidden-on-chip 3",
+    "ising": "--side 3 --n-updates 5 --n-rows 500 --n-draws 100",
     "levit2017": "--n-steps 2 --gammas 0.5 --sampler virtual-qpu:size=3",
     "mnist": "--n-updates 16 --n-ais-steps 50 --models small,deep",
     "modes": "--n-updates 3 --widths 6 --n-spin-rows 100 --other-samplers []"
@@ -36,17 +42,44 @@ def test_no_script_is_left_out():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", TINY, ids=lambda name: name + "-torch" * (name == "dvae"))
-def test_a_script_writes_its_tables_and_figures(name, tmp_path, monkeypatch, capsys):
+def test_a_script_writes_its_tables_and_figures(name, cli, tmp_path):
     if name == "dvae":
         pytest.importorskip("torch")
-    monkeypatch.syspath_prepend(FOLDER)
-    monkeypatch.setattr(
-        sys, "argv", [name, "--out", str(tmp_path), "--jobs", "1", "--json", *TINY[name].split()]
-    )
-    runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
-    result = json.loads(capsys.readouterr().out)
+    options = "--out", "out", "--jobs", 1, "--json", *TINY[name].split()
+    result = json.loads(cli("reproduce", name, *options).stdout)
     assert {".csv", ".png", ".pdf", ".json"} <= {Path(file).suffix for file in result["files"]}
     assert result["tables"] and all(result["tables"].values())
+    links = re.findall(r"\]\((.*?)\)", (tmp_path / "out/report.md").read_text("utf-8"))
+    assert len(links) > len(result["tables"]) and set(links) <= set(result["files"])
+
+
+def test_scripts_are_listed_and_copied_but_never_overwritten(cli, tmp_path):
+    assert [row["name"] for row in json.loads(cli("reproduce", "--json").stdout)] == sorted(TINY)
+    assert "--n-hidden" in cli("reproduce", "ising", "--help").stdout
+    assert "Did you mean 'ising'" in cli("reproduce", "isng", status=2).stderr
+    cli("reproduce", "speed", "--copy")
+    assert {path.name for path in tmp_path.iterdir()} == {"speed.py", "peers.py"}
+    (tmp_path / "speed.py").write_text("edited")
+    assert "exists" in cli("reproduce", "speed", "--copy", status=2).stderr
+
+
+def test_a_wheel_would_hold_every_package_and_the_scripts():
+    listed = tomllib.loads((FOLDER.parent / "pyproject.toml").read_text())["tool"]["setuptools"]
+    folders = (path.parent.relative_to(FOLDER.parent) for path in FOLDER.parent.glob("qbm/**/*.py"))
+    assert set(listed["packages"]) == {".".join(f.parts) for f in folders} | {"qbm.experiments"}
+
+
+def test_the_exact_values_and_draws_of_the_ising_model(rng):
+    script, spins = runpy.run_path(str(FOLDER / "ising.py")), all_spins(9)
+    lattice = spins.reshape(-1, 3, 3)
+    energies = -sum((lattice * np.roll(lattice, 1, k)).sum(axis=(1, 2)) for k in (1, 2))
+    chances = softmax(-energies / 3.0)
+    mean = chances @ energies
+    truth = [mean / 9, chances @ abs(spins.mean(axis=1)), chances @ (energies - mean) ** 2 / 81]
+    assert list(script["exact_values"](3, 3.0).values()) == pytest.approx(truth, rel=1e-5)
+    for temperature in (3.0, 3.3):
+        drawn = script["measured"](script["exact_draws"](3, temperature, 100_000, rng), 3, 3.0)
+        assert (list(drawn.values()) == pytest.approx(truth, rel=0.01)) == (temperature == 3.0)
 
 
 def test_no_arm_of_crawford_replaces_another():

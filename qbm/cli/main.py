@@ -287,5 +287,22 @@ def audit(
     auditing.audit(sampler, model, reads, seed, out, json)
 
 
+@app.command(
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+    add_help_option=False,
+)
+def reproduce(
+    context: typer.Context,
+    copy: Annotated[bool, Option("--copy", help="Write the script here, to edit.")] = False,
+) -> None:
+    """List the experiments, or run one: `qbm reproduce NAME --help` gives its options."""
+    from qbm.cli import reproducing
+
+    name = next((word for word in context.args[:1] if not word.startswith("-")), None)
+    if name is None and "--help" in context.args:
+        return print(context.get_help())
+    reproducing.reproduce(name, copy, context.args[bool(name) :])
+
+
 def main() -> None:
     app(prog_name="qbm")

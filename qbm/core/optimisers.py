@@ -139,6 +139,7 @@ class CentredAdam:
     schedule: Schedule = _ENDLESS
     weight_scale: float = 0.05
     whitened: bool = False
+    l1_penalty: float = 0.0
 
     def start(self, graph: Graph, means: Array, n_rows: int, rng: np.random.Generator) -> Machine:
         centre = _data_centre(graph, means, n_rows)
@@ -155,6 +156,10 @@ class CentredAdam:
         machine, graph = _recentred(machine, gradient), problem.graph
         slopes, shift = gradient.couplings, _about(machine.centre, gradient, graph)
         decay = 16 * self.weight_decay
+        if self.l1_penalty:
+            shift = shift - (4 * self.l1_penalty * np.sign(problem.couplings[0])).astype(
+                shift.dtype
+            )
         if self.whitened and "directions" in state:
             slopes, decay = _slopes(problem.couplings[0], slopes, shift, decay), 0.0
             shift = damped_part(graph, slopes, state["directions"], state["damping"])
@@ -186,6 +191,7 @@ class Momentum:
     learning_rate: float = 0.1
     weight_decay: float = 0.0
     weight_scale: float = 0.1
+    l1_penalty: float = 0.0
 
     def start(self, graph: Graph, means: Array, n_rows: int, rng: np.random.Generator) -> Machine:
         couplings, off = (
@@ -203,6 +209,7 @@ class Momentum:
     ) -> tuple[Machine, State]:
         off, couplings = -np.ones(machine.graph.n_spins), machine.problem.couplings[0]
         plain = gradient.couplings - _about(off, gradient, machine.graph)
+        plain = plain + 4 * self.l1_penalty * np.sign(couplings)
         slopes = {
             "coupling_speed": plain / 16 + self.weight_decay * couplings,
             "bias_speed": gradient.fields / 4,

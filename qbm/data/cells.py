@@ -108,7 +108,9 @@ def _plain_numbers(cells: Any, marks: set[str]) -> Array | None:
         numbers = np.asarray(cells.cast("float64"))
     except pa.ArrowInvalid:
         return None
-    may_be_codes = not np.nansum(numbers[:20] % 1) and pc.max(pc.binary_length(cells)).as_py() != 1
+    may_be_codes = (
+        not np.nansum(np.modf(numbers[:20])[0]) and pc.max(pc.binary_length(cells)).as_py() != 1
+    )
     return None if may_be_codes and _matches(cells.unique(), _CODE).any() else numbers
 
 

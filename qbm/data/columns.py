@@ -227,7 +227,9 @@ class Count(Binned):
             gaps[last] = 0
         new = (gaps > 0) | (numbers % 1 > 0)
         log_terms = np.where(new, -gaps / self.facts["spread"], log_terms) * ~np.isnan(numbers)
-        return self.one_hot(cells, np.select([np.isnan(numbers), new], [-1, -2], places), log_terms)
+        self.warn_of_new(cells, new, "They count as a bin beside them, and are scored as rare.")
+        log_terms -= new * np.log(self.facts["n_rows"] + 1)
+        return self.one_hot(cells, np.where(np.isnan(numbers), -1, places), log_terms)
 
     def decode(self, units: Array, rng: np.random.Generator | None = None) -> Array:
         if rng is None:

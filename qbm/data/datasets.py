@@ -11,6 +11,7 @@ import numpy as np
 from sklearn import datasets
 from sklearn.model_selection import train_test_split
 
+from qbm.data import density
 from qbm.data.mnist import coarse_grain, read_mnist
 from qbm.ising import Array
 from qbm.support.errors import check_choice
@@ -92,6 +93,11 @@ def _coarse(name: str) -> Dataset:
     return replace(deepcopy(_coarse_features(name.replace("coarse", "grey"))), name=name)
 
 
+def _benchmark(name: str) -> Dataset:
+    train, validation, test = density.read_benchmark(name)
+    return Dataset(name, train, test, validation=validation)
+
+
 DATASETS: dict[str, Callable[[str], Dataset]] = {
     "digits": _digits,
     "digits-grey": _digits,
@@ -103,7 +109,7 @@ DATASETS: dict[str, Callable[[str], Dataset]] = {
     "mnist-stochastic": _mnist,
     "mnist-grey": _mnist,
     "mnist-coarse": _coarse,
-}
+} | dict.fromkeys(density.CHECKSUMS, _benchmark)
 
 
 def load(name: str) -> Dataset:

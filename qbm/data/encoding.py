@@ -34,6 +34,12 @@ def _with_text_names(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
+def _holds_only_bits(table: pd.DataFrame) -> bool:
+    """Or spins. A constant column is then one of them, and no measurement that may yet vary."""
+    values = (set(cells.dropna().unique()) for _, cells in table.select_dtypes("number").items())
+    return all(found <= {0, 1} or found <= {-1, 1} for found in values)
+
+
 def _holds_spins(table: pd.DataFrame) -> bool:
     """Whether some column has only -1, or -1 and 1, and none has only 0 and 1."""
     numbers = table.select_dtypes("number")
@@ -69,7 +75,7 @@ class Encoding:
             )
             numbers = "number" if classifier else "probability" if grey else "ordered"
         elif numbers != "bins":
-            numbers = "plain" if classifier else "gaussian"
+            numbers = "plain" if classifier and not _holds_only_bits(table) else "gaussian"
         spins = _holds_spins(table)
         encoding = cls(
             [

@@ -56,7 +56,7 @@ def learn_column(
     kept = measured and (numbers == "number" or (numbers == "plain" and not bits))
     if may_drop and not declared and _is_identifier(name, levels, n_rows, numeric):
         return Column(name, "identifier", [], [])
-    if spins and bits and not kept:
+    if not kept and (levels == [-1] or (spins and bits)):
         levels = [-1, 1]
     if not kept and (pair := _two_values(levels, numbers == "probability")) is not None:
         return Column(name, "binary", pair, [])

@@ -1,12 +1,10 @@
 """MNIST, by Yann LeCun and Corinna Cortes, from NIST's data (CC BY-SA 3.0)."""
 
 import gzip
-import os
-from pathlib import Path
 
 import numpy as np
-import pooch
 
+from qbm.data.downloads import locate
 from qbm.ising import Array
 from qbm.support.errors import InputError
 
@@ -21,33 +19,12 @@ CHECKSUMS = {
 
 def read_mnist() -> list[Array]:
     """Training images (60000, 784) from 0 to 255, their labels, test images and their labels."""
-    arrays = []
-    for name in CHECKSUMS:
-        raw = gzip.decompress(_locate(name).read_bytes())
-        images = "images" in name
+    arrays, files = [], {name: f"md5:{digest}" for name, digest in CHECKSUMS.items()}
+    for path in locate("MNIST", "mnist", MIRROR, files):
+        raw, images = gzip.decompress(path.read_bytes()), "images" in path.name
         values = np.frombuffer(raw, np.uint8, offset=16 if images else 8)
         arrays.append(values.reshape(-1, 784) if images else values.astype(int))
     return arrays
-
-
-def _locate(name: str) -> Path:
-    remedy = (
-        f"Download {', '.join(CHECKSUMS)} from {MIRROR} into a folder DIR/mnist, and set"
-        " QBM_DATA_DIR=DIR."
-    )
-    if folder := os.environ.get("QBM_DATA_DIR"):
-        path = Path(folder).expanduser() / "mnist" / name
-        if not path.is_file():
-            raise InputError(f"QBM_DATA_DIR is set, but {path} is missing. {remedy}")
-        if pooch.file_hash(str(path), "md5") != CHECKSUMS[name]:
-            raise InputError(f"{path} is not the MNIST file: its checksum differs. {remedy}")
-        return path
-    cache = pooch.os_cache("qbm") / "mnist"
-    try:
-        return Path(pooch.retrieve(MIRROR + name, f"md5:{CHECKSUMS[name]}", name, cache))
-    except (OSError, ValueError) as error:
-        cause = "its checksum differs" if "hash" in str(error) else type(error).__name__
-        raise InputError(f"MNIST could not be downloaded ({cause}). {remedy}") from error
 
 
 def coarse_grain(images: Array) -> Array:

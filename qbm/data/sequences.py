@@ -12,7 +12,7 @@ from qbm.data.arrays import check_cells
 from qbm.data.sheets import leave_out
 from qbm.support.errors import InputError
 
-_ROW = re.compile(r"[01]{2,}|[01?]{8,}|[0-9?]{16,}|[-+]{2,}|[-A-Z.*]{2,}|[-acgtun]{8,}")
+_ROW = re.compile(r"[01?]{2,}|[0-9?]{16,}|[-+]{2,}|[-A-Z.*]{2,}|[-acgtun]{8,}")
 _SPACED = re.compile(r"[-+A-Za-z.*]( [-+A-Za-z.*])+")
 _LIBSVM = re.compile(r"[-+.\d]+( +\d+:[-+.\deE]+)*( *#.*)?")
 _LONG = 8  # shorter strings under a heading, or of unequal lengths, are a column of codes
@@ -29,7 +29,7 @@ def read_sequences(data: bytes, head: list[str], suffix: str) -> tuple[Any] | No
         return (_libsvm(data),)
     body = lines[1:] or lines
     long, lengths = min(map(len, body[:3])) >= _LONG, set(map(len, lines))
-    bits = set("".join(lines)) <= set("01")
+    bits = set("".join(lines)) <= set("01?")
     joined = all(map(_ROW.fullmatch, body)) and (long or bits or len(lengths) == 1)
     spaced = all(map(_SPACED.fullmatch, lines)) and set(lines[0]) & set("".join(body)) != {" "}
     titled = joined and not _ROW.fullmatch(lines[0])

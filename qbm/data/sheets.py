@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qbm.data.cells import SPACES, amounts, marks_of, tidy, typed
-from qbm.data.levels import as_number, is_missing
+from qbm.data.levels import is_missing
 from qbm.ising import Array
 from qbm.support.errors import InputError
 
 N_HEAD_ROWS = 200
+_TOTAL = "((grand )?totale?s?|sum(me)?|somme|gesamt|all|mean|average):?"
 Rows = dict[int, list[str]]  # by their number in the sheet
 
 
@@ -40,7 +41,11 @@ def find_top(head: list[list[str]], header: bool | None) -> Top:
     width = max(widths, key=lambda w: (widths[w] * min(w, 3), w))
     full = {n: cells for n, cells in rows.items() if len(cells) == width}
     first = next((n for n in full if not _is_note(full[n], [*full.values()])), min(full))
+    for n in [n for n in full if first < n < 20 and n - 1 not in rows and full[n] != full[first]]:
+        below = [full[k] for k in full if k > n]  # a header after a blank row ends any preamble
+        first = n if not any(map(marks_of, full[n])) and _n_unlike(full[n], below) else first
     names, body = full[first], [cells for n, cells in full.items() if n > first]
+    names = [names[0].removeprefix("# "), *names[1:]]
     named = header is not False and _is_header(names, body)
     if not named and header is not False and (above := _fitted(rows.get(first - 1, []), full)):
         first, names, named, body = first - 1, above, True, [names, *body]
@@ -94,23 +99,24 @@ def _is_header(first: list[str], body: list[list[str]]) -> bool | None:
     columns = zip(first, zip(*body, strict=True), strict=False)
     recur = [c.casefold() in map(str.casefold, cells) for c, cells in columns if not is_missing(c)]
     if not (numbers and body):
-        return (
-            not numbers
-            if n_unlike or not body or (recur and not any(recur))
-            else False
-            if all(recur)
-            else None
-        )
+        new = recur and not any(recur) and not any(filter(None, filter(is_missing, first)))
+        return not numbers if n_unlike or new or not body else False if all(recur) else None
     cells = {cell for row in body for cell in row}
     counts = len(numbers) > 1 and numbers == [*map(str, range(len(numbers)))]  # as pandas has it
-    if counts and (len(numbers) > 2 or not any(recur)):
+    if counts and (len(numbers) > 2 or not any(recur) or not first[0]):
         return cells <= {"0", "1"} or not all(map(str.isdigit, [*cells, first[0]])) or None
-    if n_unlike or any(recur) or len(first) < 3:
+    if n_unlike or any(recur):
         return n_unlike >= len(numbers) or (None if n_unlike else False)
-    # Years and wavelengths rise along the row, or are whole where the data is not.
-    rises = [(np.diff([as_number(c, np.nan) for c in row]) > 0).all() for row in [first, *body]]
-    odd = not any(rises[1:]) or ("".join(first).isdigit() and not any(map(str.isdigit, cells)))
-    return None if rises[0] and odd else False
+    # Years and wavelengths rise along the row as no other row does, or lie far from their columns.
+    places = [k for k, cell in enumerate(first) if marks_of(cell)]
+    texts = pa.array([row[k] for row in [first, *body] for k in places])
+    values = np.fmin(amounts(texts, "."), amounts(texts, ",")).reshape(-1, len(places))
+    rises, (low, high) = (
+        np.array((np.diff(values) > 0).all(axis=1)),
+        (f.reduce(values[1:]) for f in (np.fmin, np.fmax)),
+    )
+    far = len(body) > 1 and (abs(values[0] - low) > 10 * (high - low)).all()
+    return None if far or (len(places) > 2 and rises[0] and not rises[1:].any()) else False
 
 
 def _rows_like(columns: list[Any], cells: list[str]) -> Array:
@@ -126,13 +132,15 @@ def _rows_like(columns: list[Any], cells: list[str]) -> Array:
     return places
 
 
-def _is_total(cells: list[str], above: list[Any]) -> bool:
+def _is_total(cells: list[str], columns: list[Any], n_above: Any) -> bool:
     label, *values = filter(None, cells)
-    return bool(re.fullmatch(r"((grand )?totals?|sum):?", label, re.IGNORECASE)) and any(
-        not values or np.isclose(np.nansum(amounts(c, mark)), amounts(pa.array([x]), mark), 1e-3)
-        for x, c in zip(cells, above, strict=False)
-        for mark in (marks_of(x) if values else ".")  # a formula may have no stored result
+    if not re.fullmatch(_TOTAL, label, re.IGNORECASE) or not values:
+        return bool(re.fullmatch(_TOTAL, label, re.IGNORECASE))  # formulas without stored results
+    pairs = (
+        (x, c[:n_above], mark) for x, c in zip(cells, columns, strict=False) for mark in marks_of(x)
     )
+    found = ((amounts(pa.array([x]), mark), amounts(column, mark)) for x, column, mark in pairs)
+    return any(np.isclose([np.nansum(c), np.nanmean(c)], x, 1e-3).any() for x, c in found)
 
 
 def _inside(columns: list[Any], numbers: Array, ragged: Rows, top: Top) -> Array:
@@ -152,11 +160,13 @@ def _inside(columns: list[Any], numbers: Array, ragged: Rows, top: Top) -> Array
     if top.names and re.fullmatch(rule, ",".join(edge[0][1])):
         out |= edge[:1]
     for k in takewhile(lambda k: _is_note(edge[k][1], top.sample), range(len(edge) - 1, 0, -1)):
-        if len(edge[k][1]) == 1 or edge[k][0] > edge[k - 1][0] + 1:  # notes stand apart
+        cells, apart = edge[k][1], edge[k][0] > edge[k - 1][0] + 1
+        if apart or len(cells) == 1 or re.match(r"\w+: ", cells[0]):
             out |= edge[k:]
-    for number, cells in [row for row in edge[2:] if row[0] not in out][-1:]:
-        if _is_total(cells, [column[: numbers.searchsorted(number)] for column in columns]):
-            out[number] = cells
+    last = [row for row in edge[2:] if row[0] not in out][-3:]
+    for k, (number, _) in enumerate(last):
+        if all(_is_total(cells, columns, numbers.searchsorted(number)) for _, cells in last[k:]):
+            out |= last[k:]
     for number in sorted(ragged.keys() - out.keys())[:1]:
         raise InputError(
             f"Row {number} has {len(ragged[number])} cells; the others have {len(columns)}. Look"

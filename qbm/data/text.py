@@ -36,8 +36,8 @@ def read_text(
     if not (header or separator) and (found := read_sequences(data, _head(data), suffix)):
         return found[0]
     separator = separator or _separator(_head(data), decimal)
-    if separator == " " and re.search(r"(?m)^ | $|  ", "".join(_head(data))):
-        data = re.sub(rb'(?m)("[^"]*")|^ +| +$| +(?= )', rb"\1", data)
+    if separator == " " and re.search(r'(?m)^ | $|  |\t"', "".join(_head(data))):
+        data = re.sub(rb'(?m)("[^"]*")|^ +| +$| +(?= )', rb"\1", data.replace(b'\t"', b' "'))
     elif separator != " " and data.find(f'{separator} "'.encode(), 0, data.rfind(b'"') + 1) > 0:
         data = re.sub(rb'("[^"]*")| +(?=")', rb"\1", data)
     top = find_top(_split(_head(data), separator), header)
@@ -90,7 +90,13 @@ def _separator(lines: list[str], decimal: str | None) -> str:
             return 0.9 * n_alike * (n_alike == len(rows) or any(map(marks_of, rows[-1])))
         return n_alike or 0.1 * (separator == ",")
 
-    return max((s for s in _SEPARATORS if s != decimal or '"' in "".join(lines)), key=score)
+    best = max((s for s in _SEPARATORS if s != decimal or '"' in "".join(lines)), key=score)
+    parts = (cell.split() for row in _split(lines[-1:], best) for cell in row if not marks_of(cell))
+    if any(len(words) > 1 and all(map(marks_of, words)) for words in parts) and score(
+        " "
+    ) > 0.8 * score(best):
+        raise InputError(f"Its cells may be parted by {best!r} or by spaces. Give --separator.")
+    return best
 
 
 def _parsed(

@@ -1,6 +1,7 @@
 """What every estimator shares: the settings of training, and `fit`."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -83,6 +84,8 @@ class Estimator(HoldsSampler, Reports):
     weight_decay
         An L2 penalty on 0/1 weights. A classifier, or a model with categorical or Gaussian units,
         chooses it on held-out rows. For binary units it is 2e-4, or 0.3 / rows if that is less.
+    l1_penalty
+        A penalty on the sum of |weight| in 0/1 units, which takes weak ones to nearly zero.
     recipe
         `"centred"` is Adam on the centred gradient at a rate that falls to zero. `"whitened"` also
         damps the data's strongest directions, which leaves hidden units for rare clusters.
@@ -106,6 +109,7 @@ class Estimator(HoldsSampler, Reports):
     batch_size: int = 128
     learning_rate: float | None = None
     weight_decay: float | None = None
+    l1_penalty: float = 0.0
     recipe: str = "whitened"
     weight_scale: float | None = None
     n_reports: int = 40
@@ -181,6 +185,7 @@ class Estimator(HoldsSampler, Reports):
         try:
             data = self._start(X, y, sample_weight)
             held_out = self._read_validation(validation)
+            self._warn_if_unaffordable(data)
             self._run.fingerprint = _fingerprint(data, held_out)
             with self._run.in_new_folder(folder):
                 return self._train(data, held_out, callbacks)
@@ -241,6 +246,18 @@ class Estimator(HoldsSampler, Reports):
                 error.add_note("To share a budget among several fits, set n_updates.")
                 raise
         return data
+
+    def _warn_if_unaffordable(self, data: Data) -> None:
+        cost = self._sampler().abilities.cost
+        if cost and cost.budget and self.n_updates and len(plans := self._plans(data)):
+            try:
+                cost.check(seconds := plans["qpu_seconds"].sum())
+            except BudgetError:
+                warnings.warn(
+                    f"This fit needs about {seconds:.3g} s of QPU time, more than is left of the"
+                    f" budget of {cost.budget:g} s. It will stop before its end.",
+                    stacklevel=3,
+                )
 
     def _stage(self, k: int, earlier: tuple[State, ...], data: Data) -> Stage:
         if k < self._run.n_stages - 1:
@@ -309,6 +326,7 @@ class Estimator(HoldsSampler, Reports):
         self._given_sampler()
         check_count("batch_size", self.batch_size)
         check_count("n_reports", self.n_reports)
+        check_number("l1_penalty", self.l1_penalty)
         check_flag("warm_start", self.warm_start)
         check_choice("numbers", self.numbers, NUMBERS)
         check_choice("recipe", self.recipe, RECIPES)

@@ -14,6 +14,7 @@ from qbm.evaluation.mixed_inference import MixedQuestions
 from qbm.ising import Array, Graph
 from qbm.models.machine import Machine
 from qbm.samplers import SamplerLike, resolve
+from qbm.samplers.account import Account
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, check_count, check_positive, unknown
 from qbm.support.randomness import RandomState, as_seed, stream
@@ -66,6 +67,8 @@ class MachineEstimator(Estimator):
         check_count("n_sweeps", 1 if n_sweeps is None else n_sweeps, high=10**8)
         check_positive("beta", beta)
         chosen = None if sampler is None else resolve(sampler)
+        if chosen and isinstance(sampler, str) and sampler == self.sampler:  # and so its budget
+            chosen = self._charged(chosen, Account())
         with serial_blas():
             return self._questions(beta).draw(row, n_samples, n_sweeps, chosen, rng)
 

@@ -19,7 +19,7 @@ from qbm.ising.networks import (
     index_graph,
 )
 from qbm.samplers import SamplerLike
-from qbm.support.errors import InputError, check_number
+from qbm.support.errors import InputError, check_count, check_number
 from qbm.support.randomness import stream
 
 
@@ -31,6 +31,8 @@ class BoltzmannMachine(OnGraph, GenerativeEstimator):
     ----------
     graph
         By default, every pair of the data's columns is coupled.
+    n_hidden
+        Without a `graph`: hidden units, each coupled to every column.
     visible
         The nodes that the data's columns stand for, in order. By default all nodes: as the
         graph lists them or, if they are 0 to n - 1, by their numbers.
@@ -49,13 +51,17 @@ class BoltzmannMachine(OnGraph, GenerativeEstimator):
     gamma: float = 0.0
     data_phase: str = "auto"
     sampler: SamplerLike = field(default=None, kw_only=True)
+    n_hidden: int = field(default=0, kw_only=True)
     arrange: bool = field(default=False, kw_only=True)
 
     _takes_kinds, _labels = False, None
 
     def _nodes(self, n_visible: int) -> list[Hashable]:
+        check_count("n_hidden", self.n_hidden, low=0)
         if self.graph is None and self.visible is None:
-            return list(range(n_visible))
+            return list(range(n_visible + self.n_hidden))
+        if self.n_hidden:
+            raise InputError("A graph has its own hidden nodes, so leave n_hidden at 0.")
         if not isinstance(self.graph, nx.Graph):
             raise InputError(f"graph must be a networkx graph, not {type(self.graph).__name__}.")
         visible = self._visible_names()
@@ -75,7 +81,7 @@ class BoltzmannMachine(OnGraph, GenerativeEstimator):
     def _graph(self, n_visible: int) -> Graph:
         nodes = self._nodes(n_visible)
         return (
-            all_pairs(n_visible, n_visible)
+            all_pairs(len(nodes), n_visible)
             if self.graph is None
             else index_graph(self.graph, nodes)
         )

@@ -66,7 +66,10 @@ class BoltzmannClassifier(OnGraph, Classifier, MachineEstimator):
     def _check_model(self, data: Data) -> None:
         check_count("n_copies", self.n_copies)
         if data.rows.kinds:
-            raise InputError("A BoltzmannClassifier has binary units only. Pass numbers='codes'.")
+            raise InputError(
+                "A BoltzmannClassifier has binary units only, and some columns are not"
+                " two-valued. Pass numbers='codes'."
+            )
         if not isinstance(self.graph, nx.Graph) or self.visible is None:
             raise InputError("A BoltzmannClassifier needs a networkx graph, and its visible nodes.")
         n_labels = self.n_copies * len(self.classes_)

@@ -67,12 +67,19 @@ def trial_course(model: "Estimator", decay: float) -> Course:
 
 def _optimiser(model: "Estimator", graph: Graph, schedule: Schedule, decay: float) -> Optimiser:
     if model.recipe == "classic":
-        return Momentum(model.learning_rate or 0.1, decay, model.weight_scale or 0.1)
+        return Momentum(
+            model.learning_rate or 0.1, decay, model.weight_scale or 0.1, model.l1_penalty
+        )
     rate = model.learning_rate or default_learning_rate(
         graph.n_edges, len(model._inputs.floors) > 0
     )
     return CentredAdam(
-        rate, decay, schedule, model.weight_scale or 0.05, model.recipe == "whitened"
+        rate,
+        decay,
+        schedule,
+        model.weight_scale or 0.05,
+        model.recipe == "whitened",
+        model.l1_penalty,
     )
 
 

@@ -86,7 +86,7 @@ def free_energy(
 
 def check_equilibrium(sampler: Sampler) -> None:
     if not for_reads(sampler).abilities.equilibrium:
-        raise InputError(f"{sampler.name!r} does not reach equilibrium, so it can only train.")
+        raise InputError(f"{str(sampler)!r} does not reach equilibrium, so it can only train.")
 
 
 def _with_slices(sampler: Sampler, problem: Problem, target: float) -> tuple[Sampler, float]:

@@ -1,12 +1,17 @@
 """The parts that every figure is made of."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import rcParams, rcParamsDefault
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from qbm.ising import Array
 from qbm.support.files import PathLike, replacing
@@ -27,6 +32,38 @@ _COLOURS = [
 ]
 
 
+_TAKEN: ContextVar[dict[str, str] | None] = ContextVar("colours", default=None)
+
+
+def _unless_styled(key: Any, ours: Any) -> Any:
+    """What the user's Matplotlib style says, if it says anything."""
+    return ours if rcParams[key] == rcParamsDefault[key] else rcParams[key]
+
+
+def _palette() -> list[str]:
+    cycle = _unless_styled("axes.prop_cycle", cycler(color=_COLOURS))
+    return list(cycle.by_key().get("color", [rcParams["text.color"]]))
+
+
+@contextmanager
+def one_colour_each() -> Iterator[None]:
+    """Within this, `band` gives a label the same colour in every panel and figure."""
+    token = _TAKEN.set({})
+    try:
+        yield
+    finally:
+        _TAKEN.reset(token)
+
+
+def _colour_of(label: str, axes: Any) -> dict[str, str]:
+    """A new label takes the least used colour that its panel does not have."""
+    if (taken := _TAKEN.get()) is None or len(palette := _palette()) == 1:
+        return {}
+    shown, used = [line.get_color() for line in axes.lines], list(taken.values())
+    rarest = min(palette, key=lambda colour: (colour in shown, used.count(colour)))
+    return {"color": taken.setdefault(label, rarest)}
+
+
 def plain(text: object) -> str:
     """Text that Matplotlib shows as it is, and does not read as mathematics."""
     return str(text).replace("$", r"\$")
@@ -40,8 +77,9 @@ def figure(
     made = Figure((size[0] * n_columns, size[1] * n_rows + 0.3 * bool(title)), layout="constrained")
     axes = list(made.subplots(n_rows, n_columns, squeeze=False, **options).flat)
     for panel in axes:
-        panel.set_prop_cycle(color=_COLOURS)
-        panel.spines[["top", "right"]].set_visible(False)
+        panel.set_prop_cycle(_unless_styled("axes.prop_cycle", cycler(color=_COLOURS)))
+        for side in ("top", "right"):
+            panel.spines[side].set_visible(_unless_styled(f"axes.spines.{side}", False))
     if title:
         made.suptitle(plain(title))
     return made, axes
@@ -51,14 +89,16 @@ def save(made: Figure, stem: PathLike) -> None:
     """Write STEM.png and STEM.pdf."""
     for suffix in ("png", "pdf"):
         with replacing(Path(f"{stem}.{suffix}")) as file:
-            made.savefig(file, format=suffix, dpi=110)
+            made.savefig(file, format=suffix, dpi=_unless_styled("savefig.dpi", 110))
 
 
 def band(axes: Any, table: pd.DataFrame, x: str, y: str, by: str, **style: Any) -> None:
     """For each value of the column `by`, the mean of `y` at each `x`, +- one standard error."""
     for label, rows in table.groupby(by, sort=False):
         curve = rows.groupby(x)[y].agg(["mean", "sem"]).fillna({"sem": 0})
-        (line,) = axes.plot(curve.index, curve["mean"], label=plain(label), **style)
+        (line,) = axes.plot(
+            curve.index, curve["mean"], label=plain(label), **_colour_of(str(label), axes) | style
+        )
         low, high = curve["mean"] - curve["sem"], curve["mean"] + curve["sem"]
         axes.fill_between(curve.index, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     axes.set(xlabel=x.replace("_", " "), ylabel=y.replace("_", " "))
@@ -68,10 +108,18 @@ def bars(axes: Any, table: pd.DataFrame, y: str, by: str) -> None:
     """One line per value of `by`: each row's `y` as a dot, and their mean +- a standard error."""
     groups = table.groupby(by, sort=False)[y]
     for k, (_, values) in enumerate(groups):
-        axes.plot(values, np.full(len(values), k), "o", color=_COLOURS[5], alpha=0.6, markersize=4)
+        axes.plot(
+            values, np.full(len(values), k), "o", color=_palette()[0], alpha=0.6, markersize=4
+        )
         error = values.sem() if len(values) > 1 else 0
         axes.errorbar(
-            values.mean(), k, xerr=error, fmt="|", color="black", markersize=12, capsize=3
+            values.mean(),
+            k,
+            xerr=error,
+            fmt="|",
+            color=rcParams["text.color"],
+            markersize=12,
+            capsize=3,
         )
     axes.set_yticks(range(groups.ngroups), [plain(label) for label, _ in groups])
     axes.set(xlabel=y.replace("_", " "), ylim=(groups.ngroups - 0.5, -0.5))

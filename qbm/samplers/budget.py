@@ -28,10 +28,16 @@ def _remove(path: Path, process_id: int) -> None:
 class Purse:
     """Cross-validation pickles its clones into other processes, so the count is in a small file."""
 
-    def __init__(self) -> None:
-        self._machine, self._seconds = platform.node(), 0.0
+    def __init__(self, seconds: float = 0.0) -> None:
+        self._machine, self._seconds = platform.node(), seconds
         self._path = Path(tempfile.gettempdir(), f"qbm-budget-{secrets.token_hex(8)}")
-        weakref.finalize(self, _remove, self._path, os.getpid())
+        self._clean_up = weakref.finalize(self, _remove, self._path, os.getpid())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle may outlive this object, and then still needs the file."""
+        if clean_up := vars(self).pop("_clean_up", None):
+            clean_up.detach()
+        return vars(self)
 
     def __deepcopy__(self, memo: Any) -> "Purse":
         return self

@@ -74,7 +74,7 @@ class _Exported(dimod.Sampler):
             return dimod.SampleSet.from_samples_bqm((np.empty((sampler.n_reads, 0)), []), bqm)
         initial, on_device = None, sampler.abilities.cost
         if starts is not None and isinstance(sampler, Device) and sampler.abilities.starts:
-            initial = np.unique(starts, axis=0)[None]
+            initial = starts[None, : sampler.n_reads]
             sampler = replace(sampler, n_starts=initial.shape[1])
         elif starts is not None:
             initial = np.resize(starts, (1, sampler.n_reads, len(labels)))

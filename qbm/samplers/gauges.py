@@ -81,11 +81,15 @@ class Gauged(Sampler):
         due, places = (self.n_reads + turns[:, None]) // n_turns, np.arange(reads.counts.shape[1])
         counts = reads.counts * ((places < due) | (places != inner.n_reads - 1))
         counts = counts.reshape(problem.batch, -1)
+        order = np.arange(counts.shape[1])
+        if initial is not None:  # so that read k goes on from start k, and round again
+            order = order.reshape(n_turns, -1).T.ravel()[: self.n_reads]
+            counts = reads.counts.reshape(problem.batch, -1)[:, order]
         if not counts.any(axis=1).all():
             raise SamplerError(
                 "No read of a problem passed the vote. Lower it, or take more reads."
             )
-        spins = (reads.spins * signs[:, None]).reshape(*counts.shape, problem.n_spins)
+        spins = (reads.spins * signs[:, None]).reshape(problem.batch, -1, problem.n_spins)[:, order]
         kept = [(row[n > 0], n[n > 0]) for row, n in zip(spins, counts, strict=True)]
         state = {key: value for key, value in state.items() if key not in ("gauges", "rows")}
         return Samples.from_rows(problem, kept), state

@@ -38,6 +38,17 @@ class HoldsSampler(BaseEstimator):
         twin.__dict__ = self.__dict__ | {"_purse": self._own_purse()}
         return twin
 
+    def __getstate__(self) -> Any:
+        if isinstance(self.sampler, str) and ("dwave" in self.sampler or "budget" in self.sampler):
+            self._own_purse()
+        return super().__getstate__()
+
+    @classmethod
+    def _restored(cls, settings: dict[str, Any], *stored: Any) -> Any:
+        holder = super()._restored(settings, *stored)
+        holder._purse = Purse(holder._run.account.qpu_seconds)
+        return holder
+
     def __sklearn_clone__(self) -> Self:
         """Clones share the sampler: a cloud client cannot be copied, and a budget must not be."""
         bare = copy.copy(self)

@@ -1,4 +1,4 @@
-"""A digest of a value, with all the user's code, constants and files that it leads to.
+"""A digest of a value, with all the user's code and constants that it leads to.
 
 Installed libraries count by name only: their versions are kept with each trial instead.
 """
@@ -22,14 +22,18 @@ from qbm.samplers.budget import Purse
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-_INSTALLED = tuple(f"{folder}{os.sep}" for folder in (_PACKAGE, *_LIBRARIES))
+INSTALLED = tuple(f"{folder}{os.sep}" for folder in (_PACKAGE, *_LIBRARIES))
 _LOOK_UPS = ("LOAD_GLOBAL", "LOAD_NAME")
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: Any, files: set[str] | None = None) -> str:
+    """`files` gains the paths of existing files among the texts that `value` leads to."""
     digest = hashlib.sha256()
     for part in _parts(value, {}, ()):
-        digest.update(hashlib.sha256(part if isinstance(part, bytes) else part.encode()).digest())
+        if files is not None and isinstance(part, str) and os.path.isfile(part):
+            files.add(part)
+        data = part if isinstance(part, bytes) else part.encode(errors="backslashreplace")
+        digest.update(hashlib.sha256(data).digest())
     return digest.hexdigest()
 
 
@@ -39,22 +43,16 @@ def source_of_qbm() -> str:
     return fingerprint([path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py"))])[:12]
 
 
-@cache
-def _contents(path: str, size: int, changed: int) -> bytes:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
-
-
 def _file(path: str | None) -> Iterator[bytes]:
-    if path and not path.startswith(_INSTALLED) and os.path.isfile(path):
-        yield _contents(os.path.abspath(path), (about := os.stat(path)).st_size, about.st_mtime_ns)
+    if path and not path.startswith(INSTALLED) and os.path.isfile(path):
+        yield Path(path).read_bytes()
 
 
 def _module_file(name: str) -> Iterator[bytes]:
     """Found without importing it."""
     if name != "__main__" and (found := importlib.machinery.PathFinder.find_spec(name)):
         for folder in found.submodule_search_locations or ():
-            if not f"{folder}{os.sep}".startswith(_INSTALLED):
+            if not f"{folder}{os.sep}".startswith(INSTALLED):
                 yield from (
                     digest for p in sorted(Path(folder).rglob("*.py")) for digest in _file(str(p))
                 )
@@ -63,11 +61,11 @@ def _module_file(name: str) -> Iterator[bytes]:
 
 def _is_users(value: Any) -> bool:
     if isinstance(value, FunctionType):
-        return not value.__code__.co_filename.startswith((*_INSTALLED, "<frozen"))
+        return not value.__code__.co_filename.startswith((*INSTALLED, "<frozen"))
     module = value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
     file = getattr(module, "__file__", None)
     return (
-        not file.startswith(_INSTALLED) if file else module is None or module.__name__ == "__main__"
+        not file.startswith(INSTALLED) if file else module is None or module.__name__ == "__main__"
     )
 
 
@@ -98,8 +96,7 @@ def _parts(value: Any, seen: dict[int, Any], within: tuple[int, ...]) -> Iterato
     if isinstance(value, bytes):
         yield value
     elif isinstance(value, str | os.PathLike):
-        yield ascii(text := os.fspath(value))
-        yield from _file(text)
+        yield (text := os.fspath(value))
         if path := re.match(r"(\w+)[\w.]*:[A-Z]", text):  # a sampler by its import path
             yield from _module_file(path[1])
     elif value is None or isinstance(value, int | float | complex) or id(value) in within:

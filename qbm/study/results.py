@@ -50,6 +50,7 @@ def keep(folder: Path, trial: Trial, outcome: Outcome) -> None:
         "columns": outcome.columns,
         "cpu_seconds": outcome.cpu_seconds,
         "versions": versions(),
+        "files": outcome.files,
     }
     write_archive(trial_file(folder, trial.key), "Trial", record, outcome.arrays)
 
@@ -74,6 +75,7 @@ class Finished(NamedTuple):
     arrays: State
     cpu_seconds: float
     versions: dict[str, str]
+    files: dict[str, str]  # those that it read, with their digests
 
 
 class Results:
@@ -117,6 +119,6 @@ def load(folder: PathLike) -> Results:
             if kind != "Trial":
                 raise damaged(file, f"it holds a {kind}")
             rows = pd.DataFrame(record["columns"])
-            facts = record["cpu_seconds"], record["versions"]
+            facts = record["cpu_seconds"], record["versions"], record.get("files", {})
             trials.append(Finished(record["name"], record["settings"], rows, arrays, *facts))
     return Results(manifest["settings"], trials)

@@ -14,6 +14,8 @@ import pandas as pd
 from qbm import plots
 from qbm.samplers import resolve
 from qbm.study import options, results, workers
+from qbm.study.inputs import digest
+from qbm.study.report import write_report
 from qbm.study.results import MANIFEST, Results, trial_file
 from qbm.study.trials import Trial, distinct
 from qbm.support.archive import FORMAT_VERSION
@@ -49,11 +51,14 @@ class Study:
     presets: dict[str, dict[str, Any]] = field(default_factory=dict)
     alone: bool = False
 
+    @property
+    def _description(self) -> str:
+        return getattr(sys.modules.get(self.grid.__module__), "__doc__", "") or ""
+
     def main(self, arguments: list[str] | None = None) -> None:
-        description = getattr(sys.modules.get(self.grid.__module__), "__doc__", "") or ""
         presets: dict[str, Any] = {"quick": {}, "standard": {}, "paper": {}} | self.presets
         with exit_status(), interruptible():
-            run, settings = options.parse(arguments, description, self.settings, presets)
+            run, settings = options.parse(arguments, self._description, self.settings, presets)
             folder = Path(run.out or f"runs/{self.name}-{run.preset}")
             if run.redraw:
                 return self._redraw(folder, run)
@@ -87,8 +92,14 @@ class Study:
         dropped = set(before["trials"]) - {trial.key for trial in trials}
         if before["study"] != self.name or any(trial_file(folder, key).exists() for key in dropped):
             raise InputError(
-                f"{folder} holds a run of {before['study']} with other settings, code, constants"
-                f" or data, and nothing is overwritten. Choose another --out, or --redraw that run."
+                f"{folder} holds a run of {before['study']} with other settings, code or"
+                " constants, and nothing is overwritten. Choose another --out, or --redraw it."
+            )
+        read = {pair for trial in results.load(folder).trials for pair in trial.files.items()}
+        for path in sorted(path for path, then in read if digest(path) not in (then, None)):
+            raise InputError(
+                f"{path} has changed since the trials in {folder} read it, and nothing is"
+                " overwritten. Choose another --out, or --redraw that run."
             )
 
     def _cost(self, folder: Path, trials: list[Trial], run: Namespace) -> dict[str, Any]:
@@ -170,22 +181,27 @@ class Study:
                 f"{len(missing)} trial(s) did not finish, so no figure is drawn. The rest are kept"
                 f" in {folder}: run the command again to repeat only these."
             )
-        tables = {}
-        for name, item in self.report(settings, finished):
-            if not isinstance(item, pd.DataFrame):
-                plots.save(item, folder / name)
-                continue
-            if name in finished.names:
-                raise InputError(f"The report's table {name!r} has the name of a trial function.")
-            write_csv(folder / f"{name}.csv", item)
-            tables[name] = item.to_dict("records")
+        tables, figures = {}, []
+        with plots.one_colour_each():
+            for name, item in self.report(settings, finished):
+                if not isinstance(item, pd.DataFrame):
+                    plots.save(item, folder / name)
+                    figures.append(name)
+                    continue
+                if name in finished.names:
+                    raise InputError(
+                        f"The report's table {name!r} has the name of a trial function."
+                    )
+                write_csv(folder / f"{name}.csv", item)
+                tables[name] = item.to_dict("records")
+        write_report(folder, self.name, self._description, finished, figures, tables)
         if run.json:
             written = {"out": str(folder), "files": contents(folder), "tables": tables}
             return print_json(written | {"other_versions": others})
         for name, rows in tables.items():
             print(f"\n{name}")
             print_table(rows)
-        print(f"\nTables and figures are in {folder}")
+        print(f"\nTables and figures are in {folder}: see its report.md")
 
 
 def _unfinished(folder: Path, trials: list[Trial]) -> list[Trial]:

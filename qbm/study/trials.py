@@ -37,8 +37,14 @@ class Trial:
         self.cost, self.n_fits, self.settings = cost, n_fits, settings
 
     @cached_property
-    def code(self) -> str:
-        return fingerprint(self.function)
+    def code(self) -> tuple[str, set[str]]:
+        """The function's fingerprint, and the files that it names."""
+        return fingerprint(self.function, files := set[str]()), files
+
+    @property
+    def files(self) -> set[str]:
+        fingerprint(self.settings, files := set(self.code[1]))
+        return files
 
     @cached_property
     def key(self) -> str:
@@ -47,7 +53,7 @@ class Trial:
             settings = json.loads(to_json(sorted(self.settings.items())))
         except TypeError as error:
             raise InputError(f"A trial's settings must be plain values, but {error}.") from error
-        return f"{self.name}-{fingerprint([settings, self.code])[:16]}"
+        return f"{self.name}-{fingerprint([settings, self.code[0]])[:16]}"
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(f'{k}={v!r}' for k, v in self.settings.items())})"

@@ -10,6 +10,7 @@ import joblib
 import numpy as np
 import pandas as pd
 
+from qbm.study.inputs import files_read
 from qbm.study.trials import Output, Trial
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError, QBMError
@@ -25,12 +26,13 @@ class Outcome(NamedTuple):
     arrays: dict[str, Any]
     cpu_seconds: float
     error: str = ""
+    files: dict[str, str] | None = None
 
 
-def attempt(key: str, function: Any, settings: dict[str, Any]) -> Outcome:
+def attempt(key: str, function: Any, settings: dict[str, Any], named: set[str]) -> Outcome:
     started = time.process_time()
     try:
-        with serial_blas():
+        with serial_blas(), files_read(named) as files:
             result = function(**settings)
         rows, arrays = result if isinstance(result, Output) else (result, {})
         columns = pd.DataFrame([rows] if isinstance(rows, dict) else rows).to_dict("list")
@@ -41,7 +43,7 @@ def attempt(key: str, function: Any, settings: dict[str, Any]) -> Outcome:
     except Exception as error:
         cause = str(error) if isinstance(error, QBMError) else traceback.format_exc()
         return Outcome(key, {}, {}, 0.0, cause)
-    return Outcome(key, columns, arrays, time.process_time() - started)
+    return Outcome(key, columns, arrays, time.process_time() - started, files=files)
 
 
 def _died(key: str, error: BaseException) -> Outcome:
@@ -50,7 +52,7 @@ def _died(key: str, error: BaseException) -> Outcome:
 
 def on_cores(trials: list[Trial], n_jobs: int) -> Iterator[Outcome]:
     """Outcomes as they finish."""
-    left = {t.key: joblib.delayed(attempt)(t.key, t.function, t.settings) for t in trials}
+    left = {t.key: joblib.delayed(attempt)(t.key, t.function, t.settings, t.files) for t in trials}
     try:
         for outcome in parallel(n_jobs, "generator_unordered")(list(left.values())):
             del left[outcome.key]
@@ -75,7 +77,8 @@ def on_cluster(trials: list[Trial], address: str) -> Iterator[Outcome]:
         raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
     with client:
         keys = {
-            client.submit(attempt, t.key, t.function, t.settings, pure=False): t.key for t in trials
+            client.submit(attempt, t.key, t.function, t.settings, t.files, pure=False): t.key
+            for t in trials
         }
         for future in distributed.as_completed(keys, loop=client.loop):
             try:

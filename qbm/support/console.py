@@ -4,6 +4,7 @@ import io
 import json
 import math
 import multiprocessing
+import re
 import sys
 import threading
 import time
@@ -15,6 +16,7 @@ from typing import Any
 from qbm.support.errors import InputError, QBMError
 from qbm.support.signals import Terminated
 
+_MARKUP = re.compile(r"\||<(?=[A-Za-z/!])|\](?=\()")  # would end a cell, or make a tag or a link
 _DRAWING = threading.Lock()
 
 
@@ -91,15 +93,22 @@ def print_json(value: Any) -> None:
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
     """In Markdown, so that it reads well in a terminal and can be pasted into notes."""
+    print(markdown_table(rows))
+
+
+def markdown_table(rows: Sequence[Mapping[str, Any]]) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row))
-    lines = [names] + [[_cell(row.get(name)) for name in names] for row in rows]
+    lines = [list(map(_cell, names))] + [[_cell(row.get(name)) for name in names] for row in rows]
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    for line in lines:
-        print("| " + " | ".join(map(str.ljust, line, widths)) + " |")
+    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
 
 
 def _cell(value: Any) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    return f"{value:.{4 if abs(value) < 10 else 5}g}" if isinstance(value, float) else str(value)
+    return (
+        f"{value:.{4 if abs(value) < 10 else 5}g}"
+        if isinstance(value, float)
+        else _MARKUP.sub(r"\\\g<0>", str(value))
+    )

@@ -9,7 +9,7 @@ import pooch
 import pytest
 
 import qbm
-from qbm.data import mnist
+from qbm.data import density, mnist
 from qbm.data.rows import Batches, Rows
 from qbm.evaluation.likelihood import independent_baseline
 
@@ -74,3 +74,21 @@ def test_mnist_is_never_substituted(harm, local, two_digits, monkeypatch):
     harm(two_digits / "t10k-images-idx3-ubyte.gz")
     with pytest.raises(qbm.InputError, match="set QBM_DATA_DIR"):
         qbm.data.load("mnist")
+
+
+def test_a_density_benchmark_comes_in_its_own_splits(two_digits, monkeypatch):
+    (folder := two_digits / "dna").mkdir()
+    texts = {"train": b"0,1\n1,1\n", "valid": b"1,0\n1,0\n", "test": b"0,0\n0,1\n"}
+    for part, text in texts.items():
+        (folder / f"dna.{part}.data").write_bytes(text)
+    monkeypatch.setattr(density, "MIRROR", mnist.MIRROR)
+    with pytest.raises(qbm.InputError, match=r"checksum differs.*DIR/density"):
+        qbm.data.load("dna")
+    sums = [hashlib.sha256(text).hexdigest() for text in texts.values()]
+    monkeypatch.setitem(density.CHECKSUMS, "dna", sums)
+    data = qbm.data.load("dna")
+    assert [part[0].tolist() for part in (data.train, data.validation, data.test)] == [
+        [0, 1],
+        [1, 0],
+        [0, 0],
+    ]

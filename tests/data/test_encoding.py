@@ -64,7 +64,7 @@ def test_a_new_level_is_missing_and_rare():
         units, terms = encoding.encode_with_terms(
             pd.DataFrame({"kind": list("zaa"), "n": [1, 1, 40]})
         )
-    assert np.isnan(units).sum(axis=1).tolist() == [3, 0, 3]
+    assert np.isnan(units).sum(axis=1).tolist() == [3, 0, 0] and units[2, 3:].tolist() == [0, 0, 1]
     assert terms[:2] == pytest.approx([-np.log(10), 0]) and terms[2] < -20
 
 

@@ -38,6 +38,9 @@ VARIANTS = {
     "letter case": CLEAN.replace("-0.5,yes", "-0.5,YES").replace("5,no,O", "5,No,O").encode(),
     "rule under the header": CLEAN.replace("visits\n", "visits\n---,---,---,---\n").encode(),
     "two files joined": CLEAN.replace("-0.5", "größe,smoker,city,visits\n-0.5").encode(),
+    "totals and a note": (CLEAN + "Gesamt,,,1207\nMean,,,301.75\nSource: ours,,,\n").encode(),
+    "wide title": ("Exported,2026-01-01,by,us\n\n" + CLEAN).encode(),
+    "NumPy's header": ("# " + CLEAN).encode(),
     "old Mac": CLEAN.replace("\n", "\r").encode(),
     "aligned": CLEAN.replace(",", "   ").replace("\n", " \n ").encode(),
     "padded quotes": CLEAN.replace(",Köln", ', "Köln"').encode(),
@@ -71,6 +74,7 @@ def test_variants_read_like_the_clean_file(variant, tmp_path):
         ("v,d\n1,N\n2,F\n3,N\n", [[1, "N"], [2, "F"], [3, "N"]]),
         ("1,2,3\n4,4,1\n2,5,9\n1,1,1\n", [[1, 2, 3], [4, 4, 1], [2, 5, 9], [1, 1, 1]]),
         ("k,n\na,1\nb,2\ntotal,7\n", [["a", 1], ["b", 2], ["total", 7]]),
+        (",0,1\n0,1,0\n1,1,1\n2,0,1\n", [[0, 1, 0], [1, 1, 1], [2, 0, 1]]),
         ("0,1,1\n", [[0, 1, 1]]),
         ("item,price\ntea,€20\ncoffee,€25\n", [["tea", 20], ["coffee", 25]]),
         ("age,n\n≥65,1\n<65,2\n", [["≥65", 1], ["<65", 2]]),
@@ -104,6 +108,9 @@ def test_no_row_is_lost_or_gained_at_the_top(text, rows, tmp_path):
         ('a,b\n1,"x\n2,y\n3,"z\n', "Row 2 has a quotation mark"),
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "Row 3 has 2 cells"),
         ("a,b,c\nx,2,3\ny,7,8\nz,5", "Row 4 has 2 cells"),
+        ("country,2019,2020\nFR,1.5,2.5\nDE,3.5,4.5\nIT,2.2,3.3\n", "may be a header or data"),
+        ("1,5 2,5\n3,5 4,5\n5,5 6,1\n", "--separator"),
+        ('18.0   8\t"a b"\n15.5   4\t"c"\n', "--separator"),
         ("a,a\n1,2\n", "Two columns are named 'a'"),
         ("0110\n0011\n011\n1100\n", "Row 3 has 3 characters"),
         (">a\nACGT\n>b\nACG\n>c\nAC-T\n", "Row 3 has 3 characters.*aligned"),
@@ -133,6 +140,8 @@ def test_no_row_is_left_out_on_a_guess(tmp_path, rng):
 
 
 def test_a_question_mark_is_missing_among_words_too(tmp_path):
+    assert read(tmp_path, "01?1\n0011\n").isna().sum().tolist() == [0, 0, 1, 0]
+    assert read(tmp_path, "a,?,?\nb,3,4\na,5,7\n").shape == (3, 3)
     table = read(tmp_path, "green,y,1\n?,n,2\nred,?,?\n-,y,1\ngreen,y,1\n")
     assert table.isna().sum().tolist() == [1, 1, 1] and table.iloc[3, 0] == "-"
 
@@ -173,6 +182,8 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     assert read(tmp_path, "w\n1,5\n2,25\n", decimal=",")["w"].tolist() == [1.5, 2.25]
     assert read(tmp_path, "a;b\n1.234;1\n5.678;2\n", decimal=",")["a"].tolist() == [1234, 5678]
     assert read(tmp_path, "kind\nroom 1\nroom 2\n", separator=",").shape == (2, 1)
+    cars = read(tmp_path, '18.0   8\t"a b"\n15.5   8\t"c"\n', separator="space")
+    assert cars.to_numpy().tolist() == [[18, 8, "a b"], [15.5, 8, "c"]]
     assert list(read(tmp_path, "2019,2020,2021\n1,5,3\n", header=True)) == ["2019", "2020", "2021"]
 
 

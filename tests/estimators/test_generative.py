@@ -9,7 +9,7 @@ from dwave import graphs
 from scipy import sparse
 
 import qbm
-from tests.reference import SecretTemperature, all_rows
+from tests.reference import SecretTemperature, all_rows, all_spins
 
 PATTERNS = qbm.data.bars_and_stripes(3)
 OPTIMUM, INDEPENDENT = -np.log(14), -9 * np.log(2)
@@ -186,3 +186,24 @@ def test_bad_input_does_not_cost_an_earlier_fit():
 def test_from_bqm_names_what_it_was_given_instead(kind, arguments):
     with pytest.raises(qbm.InputError, match="BinaryQuadraticModel, not dict"):
         kind.from_bqm({(0, 1): 1.0}, *arguments)
+
+
+@pytest.mark.parametrize("recipe", ["whitened", "classic"])
+def test_an_l1_penalty_leaves_the_gap_in_moments_that_it_should(recipe, rng):
+    """At the optimum, a pair is on together less often than in the data by just the penalty."""
+    rows = rng.integers(2, size=(400, 3))
+    rows[:, 1] = rows[:, 0] ^ (rng.random(400) < 0.1)
+    settings = {"sampler": "exact", "batch_size": 400, "n_updates": 800, "weight_decay": 0}
+    model = qbm.BoltzmannMachine(l1_penalty=0.05, recipe=recipe, random_state=0, **settings)
+    states = (all_spins(3) + 1) / 2
+    both_on = np.exp(model.fit(rows).score_samples(states)) @ (states[:, 0] * states[:, 1])
+    assert (rows[:, 0] * rows[:, 1]).mean() - both_on == pytest.approx(0.05, abs=0.003)
+    assert abs(model.to_bqm().quadratic[0, 2]) < 0.03
+
+
+def test_hidden_units_stand_beside_couplings_between_visible_ones():
+    model = qbm.BoltzmannMachine(n_hidden=2, sampler="exact", n_updates=1).fit(np.eye(3))
+    assert model.to_bqm().num_interactions == 3 + 3 * 2 and model.transform(np.eye(3)).shape == (
+        3,
+        2,
+    )

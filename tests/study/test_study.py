@@ -6,11 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib
+import pandas as pd
 import pytest
 from distributed import LocalCluster
 from scipy import stats
 
-from qbm import study
+from qbm import plots, study
 from tests.study import script
 
 
@@ -107,7 +109,7 @@ def fit(data, seed=19):  # a comment
     import lazy
     return SIZES, RATES, TABLE, MODELS, Layer(), cached(), twice(1), helpers.f(), fit
 """
-FILES = {"helpers.py": "N = 20\ndef f(): return N", "lazy.py": "M = 21", "rows.csv": "22,0"}
+FILES = {"helpers.py": "N = 20\ndef f(): return N", "lazy.py": "M = 21"}
 
 
 @pytest.mark.parametrize(
@@ -115,7 +117,6 @@ FILES = {"helpers.py": "N = 20\ndef f(): return N", "lazy.py": "M = 21", "rows.c
     [
         *[(str(n), "999", True) for n in (10, 11, 12, 13, 14, 15, 17, 19)],
         *[(text, "= 999", True) for text in ("= 20", "= 21")],
-        ("22,", "999,", True),
         ("(64, 16)", "(16, 64)", True),
         ("np.arange(2000)", "np.arange(2000) * (np.arange(2000) != 1000)", True),
         ('"y"', '"z"', True),
@@ -136,6 +137,26 @@ def test_a_key_follows_all_that_a_trial_uses(old, new, matters, tmp_path, monkey
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     assert key() == key() and (key() != key(old, new)) == matters
+
+
+def reads_and_writes(name):
+    with open("log.txt", "a") as log:
+        log.write("ran")
+    return {"value": int((Path("data") / f"{name}.txt").read_text())}
+
+
+def test_a_result_is_not_served_once_its_data_has_changed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("data").mkdir()
+    Path("data/a.txt").write_text("1")
+    trials = [study.Trial(reads_and_writes, name="a")]
+    run = study.Study("files", script.Settings, lambda _: trials, lambda *_: []).main
+    for _ in range(2):
+        run(["--jobs", "1"])
+    Path("data/a.txt").write_text("22")
+    with pytest.raises(SystemExit, match="2"):
+        run(["--jobs", "1"])
+    assert "a.txt has changed" in capsys.readouterr().err and Path("log.txt").read_text() == "ran"
 
 
 def test_trials_of_another_version_are_served_only_with_a_word(tmp_path, monkeypatch, capsys):
@@ -198,3 +219,17 @@ def test_stored_studies_redraw(version, tmp_path, capsys):
     drawn.main(["--out", str(shutil.copytree(stored, tmp_path / "study")), "--redraw"])
     assert (tmp_path / "study/again.csv").read_text() == (stored / "square.csv").read_text()
     assert version == 3 or "made by qbm-anneal 0." in capsys.readouterr().err
+
+
+def test_an_arm_keeps_its_colour_and_figures_follow_the_users_style():
+    table = pd.DataFrame({"arm": list("abc"), "x": 0, "y": 0})
+    style = {"axes.prop_cycle": matplotlib.cycler(color=["r", "g", "b"]), "axes.spines.left": False}
+    with matplotlib.rc_context(style), plots.one_colour_each():
+        _, axes = plots.figure(1, 2)
+        for panel, rows in zip(axes, (table[:2], table[:0:-1]), strict=True):
+            plots.band(panel, rows, "x", "y", "arm")
+    assert [[line.get_color() for line in panel.lines] for panel in axes] == [
+        ["r", "g"],
+        ["b", "g"],
+    ]
+    assert not axes[0].spines["left"].get_visible()

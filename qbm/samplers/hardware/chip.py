@@ -100,6 +100,7 @@ class Chip:
         most = self.properties.get("num_reads_range", (1, 10**9))[1]
         if "problem_run_duration_range" in self.properties:
             limit = self.properties["problem_run_duration_range"][1] / 1e6
+            limit *= 0.8 if hasattr(self.device, "solver") else 1  # its timing is an estimate
             one, two = (self.seconds(n_qubits, n, parameters) for n in (1, 2))
             most = min(most, 1 + (limit - one) // (two - one))
         return max(1, int(most))

@@ -25,6 +25,7 @@ from qbm.support.files import to_json
 from qbm.support.signals import interruptible
 
 FIRST_PAUSE_SECONDS = 1.0
+SECONDS_IN_FLIGHT = 60.0  # a request that got no reply may still arrive for this long
 _SECONDS_TO_CANCEL = 5.0
 _HELD = ("sent", "cancelling", "done")
 
@@ -62,7 +63,10 @@ class _Job:
 
     def start(self) -> None:
         if self.entry["status"] in _HELD and not self.entry["id"]:
-            self.note(**{"id": found} if (found := self._listed_id()) else {"status": "lost"})
+            until = min(self.entry["time"], time.time()) + SECONDS_IN_FLIGHT
+            while not (found := self._listed_id()) and time.time() < until:
+                time.sleep(min(FIRST_PAUSE_SECONDS, SECONDS_IN_FLIGHT / 4))
+            self.note(**{"id": found} if found else {"status": "lost"})
         if self.entry["status"] in _HELD:
             self.future = self.solver.client.retrieve_answer(self.entry["id"])
             return
@@ -70,7 +74,7 @@ class _Job:
         name = self.call.parameters.get("label", "qbm")
         self.entry = {"label": f"{name} {secrets.token_hex(8)}", "id": None, "key": self.key}
         self.entry |= {"solver": self.solver.name, "graph_id": self.solver.graph_id}
-        self.note(seconds=seconds, status="sent")
+        self.note(seconds=seconds, status="sent", time=time.time())
         parameters = self.call.parameters | {"label": self.entry["label"]}
         try:
             self.future = self.solver.sample_bqm(self.call.bqm, **parameters)

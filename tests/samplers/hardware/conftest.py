@@ -14,6 +14,7 @@ def server(monkeypatch, tmp_path_factory):
         )
         monkeypatch.setenv("DWAVE_CONFIG_FILE", str(fake.file))
         monkeypatch.setattr(cloud, "FIRST_PAUSE_SECONDS", 0.001)
+        monkeypatch.setattr(cloud, "SECONDS_IN_FLIGHT", 0.0)
         yield fake
         fake.stuck.clear()
         fake.shutdown()

@@ -2,10 +2,14 @@
 
 import base64
 import contextlib
+import copy
+import gc
 import os
+import pickle
 import signal
 import subprocess
 import sys
+import time
 import traceback
 
 import dimod
@@ -18,10 +22,11 @@ from sklearn.model_selection import cross_validate
 
 import qbm
 from qbm.samplers import DWave, StructuredSampler, as_dimod, configure, resolve
+from qbm.samplers.hardware import cloud
 from tests.samplers.hardware.fake_solver import TOKEN
 
 PATTERNS = qbm.data.bars_and_stripes(2)
-pytestmark = pytest.mark.filterwarnings("ignore:.*is left out")
+pytestmark = pytest.mark.filterwarnings("ignore:.*is left out", "ignore:This fit needs")
 
 
 def model(sampler="dwave", n_updates=6, random_state=0):
@@ -70,6 +75,16 @@ def test_a_lasting_fault_ends_in_a_checkpoint_that_resumes(
         assert resumed.history_["qpu_seconds"].iloc[-1] == pytest.approx(server.seconds)
 
 
+def test_a_request_that_is_still_on_its_way_is_waited_for(server, monkeypatch, tmp_path):
+    monkeypatch.setattr(cloud, "SECONDS_IN_FLIGHT", 30.0)
+    monkeypatch.setattr(cloud, "_SECONDS_TO_CANCEL", 0.1)
+    server.faults = {("post", 5): lambda: time.sleep(2), ("cancel", 1): server.advance}
+    with pytest.raises(qbm.SamplerError):
+        model("dwave:timeout=1").fit(PATTERNS, folder=tmp_path)
+    check_books(server, resumed := qbm.load(tmp_path).resume(PATTERNS))
+    assert "lost" not in set(resumed.problems_["status"])
+
+
 @pytest.mark.parametrize("cancelling", [None, 500])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_cancels_what_is_pending(number, cancelling, server):
@@ -95,6 +110,7 @@ sampler, is_agent = "dwave:budget=3,n_reads=32", sys.argv[1] == "agent"
 qbm.RBM(3, sampler="virtual-qpu:size=2", n_updates=1).fit(rows)
 qbm.RBM(3, sampler=sampler).plan(rows)
 qbm.training.loop.SECONDS_BETWEEN_CHECKPOINTS = 0.1
+qbm.samplers.hardware.cloud.SECONDS_IN_FLIGHT = 1.0
 while not (run / "model.qbm").exists():
     if child := os.fork():
         if os.waitpid(child, 0)[1] not in (0, 9):
@@ -186,6 +202,23 @@ def test_clones_in_other_processes_share_the_budget(server):
         )
     server.advance()
     assert 0.3 < server.seconds <= 0.6
+
+
+def test_no_copy_has_a_budget_of_its_own(server, tmp_path):
+    first = model("dwave:budget=0.3", 5)
+    copies = [copy.deepcopy(first), pickle.dumps(first)]
+    first.fit(PATTERNS).save(tmp_path / "m.qbm")
+    with pytest.raises(qbm.BudgetError):
+        again_and_again(lambda _, first=first: first.sample(2, sampler=first.sampler))
+    with pytest.raises(qbm.BudgetError), pytest.warns(UserWarning, match="will stop before"):
+        copies.pop(0).fit(PATTERNS)
+    del first
+    gc.collect()
+    with pytest.raises(qbm.BudgetError):
+        pickle.loads(copies[0]).fit(PATTERNS)
+    assert server.seconds <= 0.3
+    with pytest.raises(qbm.BudgetError):
+        qbm.load(tmp_path / "m.qbm").fit(PATTERNS)
 
 
 def test_a_fit_is_not_shortened_to_what_others_left(server):

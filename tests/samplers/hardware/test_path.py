@@ -242,10 +242,11 @@ def test_a_shallow_reverse_anneal_returns_its_start_through_gauges_and_chains(to
 
     def reads(s):
         sampler = qbm.samplers.as_dimod(replace(device, reverse=s, n_gauges=7))
-        found = sampler.sample(to_bqm(problem), initial_states=starts, num_reads=60, seed=0)
-        return {tuple(read) for read in found.record.sample}
+        found = sampler.sample(to_bqm(problem), initial_states=starts, num_reads=61, seed=0)
+        return (found.record.sample == np.resize(starts, (61, 23))).all(axis=1)
 
-    assert reads(0.8) == set(map(tuple, starts)) and not reads(0.05) & set(map(tuple, starts))
+    starts[3] = starts[0]
+    assert reads(0.8).all() and not reads(0.05).any()
 
 
 def test_a_device_proposes_only_every_so_often_and_stands_beside_a_control(cli):
