@@ -22,6 +22,7 @@ TINY = {
     "benedetti2016": "--n-updates 4 --graphs chimera --n-seeds 1"
     " --sampler virtual-qpu:topology=chimera,size=2,dead=0",
     "crawford2016": "--n-steps 4 --n-reports 2 --n-runs 16 --sizes 3",
+    "density": "--effort 0.001",
     "dvae": "--preset quick --n-updates 10 --n-seeds 2",
     "hardware": "--sampler virtual-qpu:budget=0.6,size=4 --n-hidden 3 --n-hidden-on-chip 3",
     "ising": "--side 3 --n-updates 5 --n-rows 500 --n-draws 100",

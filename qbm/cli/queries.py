@@ -12,9 +12,8 @@ from sklearn.base import is_classifier
 
 import qbm
 from qbm.cli.scores import score
-from qbm.data.cells import Reading
 from qbm.data.files import as_table, matched
-from qbm.data.levels import is_missing
+from qbm.data.levels import Reading, is_missing
 from qbm.data.sources import Source, check_labels
 from qbm.data.writing import check_writable, write_file
 from qbm.estimators.base import Estimator

@@ -4,21 +4,18 @@ import re
 import unicodedata
 from collections import Counter
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qbm.data.levels import MISSING, MISSING_NUMBER, says_yes_or_no, spelling
+from qbm.data.levels import MISSING, MISSING_NUMBER, Reading, says_yes_or_no, spelling
 from qbm.ising import Array
 from qbm.support.errors import InputError
 from qbm.support.spreadsheets import unguarded
 
-# How a column is read: as numbers if it can be; as text, in which NA and the like are missing; as
-# names, among which NA may be one; or not at all.
-Reading = Literal["auto", "text", "names", "verbatim"]
 SPACES = " \t\n\xa0\u202f\ufeff\u200b"
 _AMOUNT = r"S(M ?S)?((\d+P?\d*|P\d+)([eE][-+]?\d+)?|[1-9]\d?\d?(G\d\d\d)+(P\d*)?)( ?(M|%))?"
 _SIGNS = {"S": "[-+\u2212]?", "M": "[$€£¥]", " ": "[ \xa0\u202f]"}

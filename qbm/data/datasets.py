@@ -14,7 +14,6 @@ from sklearn.model_selection import train_test_split
 from qbm.data import density
 from qbm.data.mnist import coarse_grain, read_mnist
 from qbm.ising import Array
-from qbm.support.errors import check_choice
 from qbm.support.randomness import stream
 
 
@@ -82,7 +81,7 @@ def _mnist(name: str) -> Dataset:
 
 @cache
 def _coarse_features(source: str) -> Dataset:
-    images = load(source)
+    images = DATASETS[source](source)
     return replace(
         images, train=coarse_grain(images.train), test=coarse_grain(images.test), image_shape=None
     )
@@ -110,8 +109,3 @@ DATASETS: dict[str, Callable[[str], Dataset]] = {
     "mnist-grey": _mnist,
     "mnist-coarse": _coarse,
 } | dict.fromkeys(density.CHECKSUMS, _benchmark)
-
-
-def load(name: str) -> Dataset:
-    check_choice("data set", name, DATASETS)
-    return DATASETS[name](name)

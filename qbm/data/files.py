@@ -10,18 +10,16 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from qbm.data.arrays import IDX_TYPES, check_cells, read_idx, read_matlab
+from qbm.data.levels import Reading
 from qbm.ising import Array
 from qbm.support.errors import InputError, check_choice
 from qbm.support.files import PathLike
-
-if TYPE_CHECKING:
-    from qbm.data.cells import Reading
 
 MAX_TEXT_BYTES = 2**30  # unpacked
 MAX_ARRAY_BYTES = 16 * 2**30
@@ -53,7 +51,7 @@ def read_file(
     header: bool | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
-    reading: Callable[[str], "Reading"] = lambda name: "auto",
+    reading: Callable[[str], Reading] = lambda name: "auto",
     separator: str | None = None,
 ) -> Any:
     """A DataFrame indexed by row number or, from a file of arrays, a dictionary of them.

@@ -1,13 +1,17 @@
 """Which of a column's known levels a value is, however a second file spells it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 # Words for 0 and for 1. Only those of one family are alike: N and F may well be near and far.
 _FAMILIES = [({"no", "n"}, {"yes", "y"}), ({"false", "f"}, {"true", "t"}), ({"off"}, {"on"})]
 _TRUTH = {word: k for family in _FAMILIES for k in (0, 1) for word in family[k]}
 MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>", "?"}
 MISSING_NUMBER = {"-", ".", "none", "\N{EN DASH}", "\N{EM DASH}"}  # among words, these are levels
+
+# How a column is read: as numbers if it can be; as text, in which NA and the like are missing; as
+# names, among which NA may be one; or not at all.
+Reading = Literal["auto", "text", "names", "verbatim"]
 
 
 def is_missing(cell: Any) -> bool:

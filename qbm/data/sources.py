@@ -9,12 +9,13 @@ from typing import Any
 import pandas as pd
 
 from qbm.data.arrays import named_parts
-from qbm.data.cells import Reading
-from qbm.data.datasets import DATASETS, Dataset, load
+from qbm.data.datasets import DATASETS, Dataset
 from qbm.data.files import as_table, matched, read_file
+from qbm.data.levels import Reading
 from qbm.data.rows import Rows
 from qbm.ising import Array
 from qbm.support.errors import InputError, check_number, unknown
+from qbm.support.files import PathLike
 from qbm.support.randomness import stream
 
 
@@ -82,7 +83,7 @@ class Source:
                 raise InputError(
                     f"{self.data} has its own labels and test rows; those options are for files."
                 )
-            return load(self.data)
+            return DATASETS[self.data](self.data)
         check_number("The test fraction", self.test_fraction, high=0.9)
         parts = self.read()
         shape = parts["x"].shape[1:] if parts["x"].ndim == 3 else None
@@ -181,3 +182,18 @@ def hold_out(rows: Any, labels: Any, fraction: float, seed: int) -> list[tuple[A
         return rows[chosen], None if labels is None else labels[chosen]
 
     return [part(~held), part(held)]
+
+
+def load(name: PathLike, validation: float = 0.0) -> Dataset:
+    """A data set by its name; or a file, with a fifth of its rows to test unless it has its own.
+
+    If it has no validation rows, this share of the training rows become those.
+    """
+    check_number("validation", validation, high=0.9)
+    data = Source(str(name)).split()
+    if not validation or data.validation is not None:
+        return data
+    (train, labels), (held, held_labels) = hold_out(data.train, data.train_labels, validation, 1)
+    return replace(
+        data, train=train, train_labels=labels, validation=held, validation_labels=held_labels
+    )

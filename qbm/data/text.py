@@ -13,7 +13,8 @@ from bs4.dammit import UnicodeDammit
 from pyarrow import ArrowInvalid
 from pyarrow import csv as arrow
 
-from qbm.data.cells import Reading, marks_of, marks_shown
+from qbm.data.cells import marks_of, marks_shown
+from qbm.data.levels import Reading
 from qbm.data.sequences import read_sequences
 from qbm.data.sheets import N_HEAD_ROWS, Rows, find_top, to_table
 from qbm.support.errors import InputError

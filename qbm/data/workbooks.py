@@ -9,7 +9,8 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 
-from qbm.data.cells import Reading, marks_shown
+from qbm.data.cells import marks_shown
+from qbm.data.levels import Reading
 from qbm.data.sheets import N_HEAD_ROWS, find_top, to_table
 from qbm.support.errors import InputError, unknown
 from qbm.support.spreadsheets import guarded

@@ -182,3 +182,10 @@ def test_a_table_and_its_file_give_the_same_model(tmp_path, rng):
     assert len(model.encoding_.used) == 6
     read = whole(tmp_path / "t.csv").train
     assert np.array_equal(model.fit(read).score_samples(read), expected)
+
+
+def test_a_file_loads_as_a_data_set_with_three_separate_parts(tmp_path):
+    np.save(tmp_path / "rows.npy", np.eye(50))
+    data = qbm.data.load(tmp_path / "rows.npy", validation=0.25)
+    parts = [part.argmax(axis=1) for part in (data.train, data.validation, data.test)]
+    assert [*map(len, parts)] == [30, 10, 10] and len(set(np.concatenate(parts))) == 50
