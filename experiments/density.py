@@ -27,11 +27,20 @@ PUBLISHED = {
 CANDIDATES = {
     "nltcs": [("RBM", n, 2e-5, l1, 0.03, 8000) for n in (40, 200) for l1 in (0.0, 1e-4)],
     "plants": [("RBM", 400, 1e-5, l1, 0.03, 30_000) for l1 in (0.0, 2e-5, 6e-5)],
-    "baudio": [("RBM", 300, l2, l1, 0.01, 16_000) for l2, l1 in ((1.2e-3, 0), (3e-4, 3e-4), (8e-4, 2e-4))],
-    "jester": [("RBM", 300, l2, l1, 0.01, 12_000) for l2, l1 in ((3e-3, 0), (2e-3, 3e-4), (1e-3, 6e-4))],
-    "dna": [("BoltzmannMachine", n, 0.0, l1, 0.03, 8000) for n, l1 in ((0, 0.005), (8, 0.005), (8, 0.004))],
-    "mushrooms": [("RBM", 100, l2, l1, 0.05, 30_000) for l2, l1 in ((1e-5, 1e-4), (0, 5e-5), (0, 2e-4))],
-}  # fmt: skip
+    "baudio": [
+        ("RBM", 300, l2, l1, 0.01, 16_000) for l2, l1 in ((1.2e-3, 0), (3e-4, 3e-4), (8e-4, 2e-4))
+    ],
+    "jester": [
+        ("RBM", 300, l2, l1, 0.01, 12_000) for l2, l1 in ((3e-3, 0), (2e-3, 3e-4), (1e-3, 6e-4))
+    ],
+    "dna": [
+        ("BoltzmannMachine", n, 0.0, l1, 0.03, 8000)
+        for n, l1 in ((0, 0.005), (8, 0.005), (8, 0.004))
+    ],
+    "mushrooms": [
+        ("RBM", 100, l2, l1, 0.05, 30_000) for l2, l1 in ((1e-5, 1e-4), (0, 5e-5), (0, 2e-4))
+    ],
+}
 OTHERS = [("RBM", 100, decay, 0.0, 0.02, 8000) for decay in (1e-4, 1e-3, 1e-2)]
 
 
