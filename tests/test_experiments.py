@@ -30,6 +30,7 @@ TINY = {
     "mnist": "--n-updates 16 --n-ais-steps 50 --models small,deep",
     "modes": "--n-updates 3 --widths 6 --n-spin-rows 100 --other-samplers []"
     " --quantum-samplers sqa",
+    "protocols": "--n-protocols 1 --n-steps 10 --seed 2",
     "reading": "--megabytes 0.1",
     "samplers": "--datasets bars-and-stripes --other-samplers cd --n-updates 5 --seconds 0.02",
     "tables": "--preset quick --n-updates 10 --tables diabetes --sampler sa",

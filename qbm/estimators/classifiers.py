@@ -158,6 +158,12 @@ class Classifier(ClassifierMixin, Estimator):
         )
         return float(np.average(right, weights=sample_weight))
 
+    def _class_shares(self, data: Data) -> Array:
+        if ((classes := np.asarray(data.classes)) < 0).any():
+            raise InputError("warm_start goes on with the classes that it has, and cannot add any.")
+        counts = np.bincount(classes, data.rows.weights, len(self.classes_))
+        return counts / counts.sum()
+
     def _one_hot(self, classes: Any) -> Array:
         return np.equal.outer(np.asarray(classes), np.arange(len(self.classes_)))
 
@@ -243,14 +249,11 @@ class RBMClassifier(Classifier, MachineEstimator):
     def _last_stage(
         self, earlier: tuple[State, ...], start: State | None, data: Data, course: Course
     ) -> Stage:
-        rows, classes = data.rows, np.asarray(data.classes)
-        if (classes < 0).any():
-            raise InputError("warm_start goes on with the classes that it has, and cannot add any.")
+        rows, classes, shares = data.rows, np.asarray(data.classes), self._class_shares(data)
         if start:
             initial = Machine.from_state(start)
         else:
-            counts = np.bincount(classes, rows.weights, len(self.classes_))
-            means = np.concatenate([rows.means, counts / counts.sum()])
+            means = np.concatenate([rows.means, shares])
             graph, kinds = self._graph(len(means)), self._kinds(rows)
             initial = recipes.untrained(self, graph, means, rows.n_counted, kinds, "weights")
 

@@ -95,10 +95,7 @@ class BoltzmannClassifier(OnGraph, Classifier, MachineEstimator):
         self, earlier: tuple[State, ...], start: State | None, data: Data, course: Course
     ) -> Stage:
         rows, classes = data.rows, np.asarray(data.classes)
-        if (classes < 0).any():
-            raise InputError("warm_start goes on with the classes that it has, and cannot add any.")
-        counts = np.bincount(classes, rows.weights, len(self.classes_))
-        means = np.concatenate([rows.means, *[counts / counts.sum()] * self.n_copies])
+        means = np.append(rows.means, np.tile(self._class_shares(data), self.n_copies))
         graph = self._graph(len(means))
         initial = (
             Machine.from_state(start, graph)

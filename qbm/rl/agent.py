@@ -61,9 +61,9 @@ class Agent(Learner):
     target_rate
         Targets come from a copy of the model that moves this share of the way to it at each step.
         By default 0.01 for real observations, and otherwise 1, which is the model itself.
-    refresh : "everywhere" or "visited"
+    refresh : "everywhere", "visited" or "successor"
         Whether `history_` scores the greedy policy, or one that changes only at the state just
-        visited.
+        visited, or only at the state reached, as in the patent of Crawford et al.
     """
 
     n_runs: int = 1
@@ -179,7 +179,7 @@ class Agent(Learner):
         return self._stage(env, state)
 
     def _check_settings(self) -> None:
-        check_choice("refresh", self.refresh, ("everywhere", "visited"))
+        check_choice("refresh", self.refresh, ("everywhere", "visited", "successor"))
         n_pairs = self._features.n_units * self._spaces.n_actions
         check_count("n_runs", self.n_runs, high=10**8 // n_pairs)
         check_count("n_replayed", self._n_replayed(), low=0, high=1000)

@@ -50,7 +50,7 @@ class QLearning:
             if "spreads" not in state:
                 first = state["play/now"][:, : len(self.q.features.spaces.sizes)]
                 state |= self.q.features.measured(state, first)
-        if self.maze and self.refresh == "visited" and "policy" not in state:
+        if self.maze and self.refresh != "everywhere" and "policy" not in state:
             state["policy"] = self._policy(state)
         return state
 
@@ -78,26 +78,31 @@ class QLearning:
             assert self.maze
             seen = from_model(self.maze, self.samples, q.n_runs, n_steps, rng)
         state["rewards"] = _with_reward(state["rewards"], seen, n_steps, q.discount)
-        targets = self._targets(state, seen, rng)
+        targets, best = self._targets(state, seen, rng)
         state |= q.fitted(state, seen, targets, 1 - step / self.n_steps, rng)
         if self.target_rate < 1:
             for name, values in unnest("q", state).items():
                 before = state.get(f"target/{name}", values)
                 state[f"target/{name}"] = before + self.target_rate * (values - before)
-        if self.maze and self.refresh == "visited":
-            visited, state["policy"] = seen.states[:, :1, 0].astype(int), state["policy"].copy()
-            best = greedy(seen.states[:, :1], self.maze.admissible[visited])
-            np.put_along_axis(state["policy"], visited, best, axis=1)
+        if self.maze and self.refresh != "everywhere":
+            renewed = (seen.states if self.refresh == "visited" else seen.reached)[:, :1]
+            places, state["policy"] = renewed[..., 0].astype(int), state["policy"].copy()
+            if self.refresh == "visited":
+                best = greedy(renewed, self.maze.admissible[places])
+            np.put_along_axis(state["policy"], places, best[:, :1], axis=1)
         return state | {"n_steps": np.array(n_steps + 1)}
 
     def _values(self, state: State, rows: Array, allowed: Array, rng: np.random.Generator) -> Array:
         return np.where(allowed, self.q.values(state, rows, rng, False).value, -np.inf)
 
-    def _targets(self, state: State, seen: Transitions, rng: np.random.Generator) -> Array:
+    def _targets(
+        self, state: State, seen: Transitions, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Also the best action in each state reached."""
         q, lagging = self.q, nest("q", unnest("target", state)) if self.target_rate < 1 else {}
         shift, unit = q.reward_units(state)
-        best = self._values(state | lagging, seen.reached, seen.allowed, rng).max(axis=2)
-        after = np.where(seen.final, -shift / unit / (1 - q.discount), best)
+        values = self._values(state | lagging, seen.reached, seen.allowed, rng)
+        after = np.where(seen.final, -shift / unit / (1 - q.discount), values.max(axis=2))
         targets = (seen.rewards - shift) / unit + q.discount * after
         largest = np.abs(state["rewards"][1:]).max() / unit.min() + 1
         if not (np.abs(targets) < 1e8 * largest).all():
@@ -105,7 +110,7 @@ class QLearning:
                 f"Learning diverged at step {state['n_steps'] + 1:,}: Q is beyond any sum of"
                 " rewards. The state before it is kept. Lower learning_rate."
             )
-        return targets
+        return targets, values.argmax(axis=2)
 
     def _policy(self, state: State) -> Array:
         rng = stream(self.seed, "values", int(state["n_steps"]))
@@ -115,7 +120,7 @@ class QLearning:
     def diagnostics(self, state: State) -> dict[str, Any]:
         found: dict[str, Any] = {"step": int(state["n_steps"])}
         if self.maze:
-            policy = state["policy"] if self.refresh == "visited" else self._policy(state)
+            policy = self._policy(state) if self.refresh == "everywhere" else state["policy"]
             found["fidelity"] = self.maze.fidelity(policy).tolist()
         if self.explorer:
             found["episodes"], found["total_return"] = state["play/totals"].tolist()

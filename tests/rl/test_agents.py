@@ -221,3 +221,11 @@ def test_bad_input_names_its_cause():
         FreeEnergyAgent().learn(Maze("R."), 1).predict(2)
     with pytest.raises(qbm.DivergenceError):
         FreeEnergyAgent(**PAPERS, learning_rate=5).learn(Maze("R."))
+
+
+@pytest.mark.parametrize(("refresh", "renewed"), [("visited", 0), ("successor", 1)])
+def test_a_stored_policy_is_renewed_at_one_state(refresh, renewed):
+    """A sweep begins by going right from the first cell."""
+    maze, agent = Maze("..R"), TabularAgent(refresh=refresh, random_state=0)
+    agent.learn(maze, 0, "sweep")._state["policy"][:] = -1
+    assert np.flatnonzero(agent.learn(maze, 1, "sweep", 0)._state["policy"] >= 0) == [renewed]
