@@ -89,12 +89,14 @@ def grid(s):
 def report(settings, results):
     table = results["fit"]
     title = "A simulated QPU" if settings.sampler.startswith("virtual-qpu") else settings.sampler
-    figure, axes = plots.figure(1, len(settings.datasets), title, (4.2, 3.6))
+    figure, axes = plots.figure(
+        1, len(settings.datasets), f"{title} (dashed: no device)", (4.2, 3.6)
+    )
     for panel, (data, rows) in zip(axes, table.groupby("data", sort=False), strict=True):
         rows = rows.sort_values("way", kind="stable")
         plots.bars(panel, rows.assign(arm=rows.way + ": " + rows.topology), "log_likelihood", "arm")
         panel.axvline(rows["without_device"].mean(), color="grey", linestyle="--")
-        panel.set(title=data, xlabel="test log-likelihood (dashed: no device)")
+        panel.set(title=data, xlabel="test log-likelihood")
     yield "ways", figure
     shown = ["log_likelihood", "without_device", "accepted", "update", "qpu_seconds", "moment_miss"]
     groups = table.groupby(["data", "way", "topology"])
