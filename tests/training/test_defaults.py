@@ -173,7 +173,7 @@ def test_a_device_proposes_to_a_model_beyond_its_limits():
     model = qbm.RBM(8, n_updates=400, learning_rate=0.15, random_state=0)
     model.set_params(sampler="virtual-qpu:size=3,n_reads=32,population=true").fit(PATTERNS)
     assert model.score(PATTERNS) > -np.log(14) - 0.3 and "at_limit" not in model.history_
-    assert model.history_["qpu_calls"].iloc[-1] >= model.plan(PATTERNS)["calls"].item() == 400
+    assert model.history_["qpu_calls"].iloc[-1] >= model.plan(PATTERNS)["calls"].item() == 400 / 8
 
 
 def test_further_training_keeps_the_population():
