@@ -60,9 +60,9 @@ def free_energy_and_grad(
     """
     if (clamp is None) != (values is None):
         raise InputError("A clamp and its values go together. Give both, or neither.")
+    summing = bool(machine.kinds)
     if clamp is not None:
-        values = _checked_values(machine, clamp, values)
-    summing = machine.kinds if clamp is None else np.isnan(values).any()
+        values, summing = _checked_values(machine, clamp, values)
     kind = SummedFreeEnergies if summing else FreeEnergies
     if isinstance(sampler, Sampling) or sampler in ("exact", MEAN_FIELD):
         return kind(machine, clamp, values, sampler, near)
@@ -76,7 +76,8 @@ def free_energy_and_grad(
     return kind(machine, clamp, values, Sampling(chosen, random_state), near)
 
 
-def _checked_values(machine: Machine, clamp: Clamp, values: Any) -> Array:
+def _checked_values(machine: Machine, clamp: Clamp, values: Any) -> tuple[Array, bool]:
+    """The values as floats, and whether any is missing."""
     values, graph = np.asarray(values), machine.graph
     if (clamp.whole.n_spins, clamp.whole.n_edges) != (graph.n_spins, graph.n_edges):
         raise InputError("The clamp was made for another graph than this machine's.")
@@ -91,16 +92,18 @@ def _checked_values(machine: Machine, clamp: Clamp, values: Any) -> Array:
             f"values must hold rows of the {clamp.n_values:,} clamped spins, not the shape"
             f" {values.shape}."
         )
-    spins = values
+    spins = values = values.astype(precision(values), copy=False)
     if machine.kinds:
         if (clamp.free < machine.n_visible).any():
             raise InputError(
                 "Clamp all visible units of a machine with kinds, some perhaps to NaN."
             )
         spins = values[..., ~machine.is_gaussian[clamp.held[: clamp.n_values]]]
+    elif np.abs(values).max(initial=0) <= 1:
+        return values, False
     if (np.abs(spins) > 1).any():
         raise InputError("values must be spins or their means, from -1 to 1: use 2.0 * x - 1.")
-    return values.astype(precision(values), copy=False)
+    return values, bool(np.isnan(values).any())
 
 
 def _warn_of_cuts(given: Problem, held: Problem, is_new: bool) -> None:
@@ -217,6 +220,7 @@ class FreeEnergies:
 
         For any loss L of the free energies, pass dL/dF.
         """
+        is_mean = weights is None
         weights, model = self._weights(weights), self._machine.problem
         moments = self._ensemble.moments(weights.ravel())
         self._means = moments.means
@@ -227,7 +231,7 @@ class FreeEnergies:
         if len(self.shape) - len(self._clamp.per_row) > 1:
             return Gradient(fields, couplings, limits=self._limits())
         total = weights.sum()
-        data_means = fields[0] / total if total > 0 and weights.min() >= 0 else None
+        data_means = fields[0] / total if is_mean or (total > 0 and weights.min() >= 0) else None
         gradient = Gradient(fields[0], couplings[0], data_means, limits=self._limits())
         if not (self._machine.kinds and len(self._machine.noise)):
             return gradient

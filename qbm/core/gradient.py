@@ -1,6 +1,9 @@
 """Gradients, which add and scale as the losses that they come from do."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +34,7 @@ class Gradient:
 
     __array_ufunc__ = None  # so that a NumPy number times a gradient is a gradient
 
-    def _joined(self, other: "Gradient", operation: np.ufunc) -> "Gradient":
+    def _joined(self, other: "Gradient", operation: Callable[[Any, Any], Any]) -> "Gradient":
         limits, theirs = self.limits or other.limits, other.limits
         if limits and theirs:
             limits = Limits(
@@ -47,10 +50,10 @@ class Gradient:
         )
 
     def __add__(self, other: "Gradient") -> "Gradient":
-        return self._joined(other, np.add)
+        return self._joined(other, operator.add)
 
     def __sub__(self, other: "Gradient") -> "Gradient":
-        return self._joined(other, np.subtract)
+        return self._joined(other, operator.sub)
 
     def __mul__(self, factor: float) -> "Gradient":
         factor = float(factor)

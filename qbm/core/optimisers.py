@@ -166,14 +166,14 @@ class CentredAdam:
         couplings, new_state = adam(
             "couplings", problem.couplings[0], slopes, rate / 4, step, state, shift, decay
         )
-        others = np.append(gradient.fields, gradient.gamma)
+        others = np.concatenate([gradient.fields, [gradient.gamma]])
         change, more_state = adam("others", np.zeros(len(others)), others, rate / 2, step, state)
         if self.whitened:
             change[:-1] *= _bias_factors(graph, machine.n_visible)
         machine = machine.moved(machine.centre, change[:-1], couplings, gradient.limits)
         if gradient.gamma:  # its sign is a gauge
             machine = machine.with_gamma(abs(problem.gamma + change[-1]))
-        if np.ndim(gradient.noise) and len(machine.noise):
+        if len(machine.noise) and np.ndim(gradient.noise):
             change, own = adam(
                 "noise", 0 * machine.noise, np.array(gradient.noise), rate / 4, step, state
             )

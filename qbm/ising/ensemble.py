@@ -8,6 +8,7 @@ import numpy as np
 
 from qbm.ising.graph import Array, as_slice, precision, sampling_precision
 from qbm.ising.problem import Problem
+from qbm.support.compute import kernel
 
 
 class Moments(NamedTuple):
@@ -29,6 +30,8 @@ class Ensemble(Protocol):
 
 
 def pair_sums(problem: Problem, spins: Array, weights: Array) -> Array:
+    if not problem.graph.n_edges:
+        return np.zeros((problem.n_groups, 0), precision(spins))
     weighted = spins * weights[..., None].astype(precision(spins))
     return problem.graph.pair_sums(problem.by_group(weighted), problem.by_group(spins))
 
@@ -179,7 +182,15 @@ class Independent:
 
 def draw_spins(means: Array, rng: np.random.Generator) -> Array:
     """Independent spins with these means."""
-    return (rng.uniform(-1, 1, means.shape) < means).view(np.int8) * np.int8(2) - np.int8(1)
+    return _signs(rng.random(means.size), means.ravel()).reshape(means.shape)
+
+
+@kernel
+def _signs(uniform: Array, means: Array) -> Array:
+    spins = np.empty(len(means), np.int8)
+    for i in range(len(means)):
+        spins[i] = 1 if 2 * uniform[i] - 1 < means[i] else -1
+    return spins
 
 
 def uncoupled_means(problem: Problem) -> Array:

@@ -4,7 +4,7 @@ Both kinds of graph take couplings as (groups, n_edges) and spins as (groups, ro
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, compress, pairwise
 from typing import Any
 
@@ -29,12 +29,6 @@ def as_slice(indices: Array) -> Array | slice:
     """The same selection; a consecutive run is a slice, which NumPy copies far faster."""
     consecutive = len(indices) and (indices[1:] - indices[:-1] == 1).all()
     return slice(indices[0], indices[-1] + 1) if consecutive else indices
-
-
-def _meets(chosen: Array | slice, layer: slice) -> bool:
-    if isinstance(chosen, slice):
-        return bool(chosen.start < layer.stop and layer.start < chosen.stop)
-    return bool(((chosen >= layer.start) & (chosen < layer.stop)).any())
 
 
 @dataclass(frozen=True)
@@ -80,15 +74,21 @@ class LayeredGraph:
 
     def neighbour_sums(self, couplings: Array, spins: Array, onto: Array | None = None) -> Array:
         """sum_j J_ij s_j for every spin i, or for the spins `onto`."""
-        chosen = slice(0, self.n_spins) if onto is None else as_slice(onto)
-        dtype = precision(spins)
-        sums = np.zeros((max(len(couplings), len(spins)), *spins.shape[1:]), dtype)
-        for block, (a, b) in zip(self.blocks(couplings), pairwise(self.layers), strict=True):
-            for source, target, matrix in ((a, b, block), (b, a, block.swapaxes(1, 2))):
-                # Clamping leaves whole layers of zeros.
-                if _meets(chosen, target) and (onto is None or spins[..., source].any()):
-                    sums[..., target] += spins[..., source] @ matrix.astype(dtype, copy=False)
-        return sums if onto is None else sums[..., chosen]
+        wanted = None if onto is None else onto.astype(np.int64, copy=False).tobytes()
+        terms, width, chosen = _terms(self, wanted)
+        dtype, blocks = precision(spins), self.blocks(couplings)
+
+        def product(source: slice, block: int, backwards: bool) -> Array:
+            matrix = blocks[block].swapaxes(1, 2) if backwards else blocks[block]
+            return spins[..., source] @ matrix.astype(dtype, copy=False)
+
+        if len(terms) == 1 and terms[0][0] == slice(0, width):
+            return product(*terms[0][1:]).astype(dtype, copy=False)[..., chosen]
+        sums = np.zeros((max(len(couplings), len(spins)), spins.shape[1], width), dtype)
+        for target, source, *block in terms:
+            if onto is None or spins[..., source].any():  # clamping leaves whole layers of zeros
+                sums[..., target] += product(source, *block)
+        return sums[..., chosen]
 
     def pair_sums(self, left: Array, right: Array) -> Array:
         """sum over rows of left_i right_j for every edge (i, j), as (groups, n_edges)."""
@@ -103,6 +103,25 @@ class LayeredGraph:
         inside = [np.outer(a, b).ravel() for a, b in pairwise(kept)]
         indices = np.flatnonzero(np.concatenate([np.empty(0, bool), *inside]))
         return LayeredGraph(tuple(int(layer.sum()) for layer in kept)), indices
+
+
+@lru_cache(maxsize=256)
+def _terms(graph: LayeredGraph, onto: bytes | None) -> tuple[list[Any], int, Array | slice]:
+    """The products that reach the spins `onto`, in a span of whole layers that holds them all.
+
+    Each is (its place in the span, the layer that it comes from, its block, whether transposed).
+    Then come the span's width, and the places of `onto` in it.
+    """
+    spins = np.arange(graph.n_spins) if onto is None else np.frombuffer(onto, np.int64)
+    met = [a for a in graph.layers if ((spins >= a.start) & (spins < a.stop)).any()]
+    first, last = (met[0].start, met[-1].stop) if met else (0, 0)
+    terms = [
+        (slice(target.start - first, target.stop - first), source, k, backwards)
+        for k, (a, b) in enumerate(pairwise(graph.layers))
+        for source, target, backwards in ((a, b, False), (b, a, True))
+        if target in met
+    ]
+    return terms, last - first, as_slice(spins - first)
 
 
 @dataclass(frozen=True, eq=False)

@@ -90,7 +90,8 @@ class Machine:
         fields = problem.fields + bias_step + pull
         if limits:
             fields = np.clip(fields, -limits[0] / problem.beta, limits[0] / problem.beta)
-        return replace(self, problem=replace(problem, fields=fields, couplings=couplings[None]))
+        after = replace(problem, fields=fields, couplings=couplings[None])
+        return Machine(after, self.n_visible, self.centre, self.kinds, self.noise, self.floors)
 
     def clip_to_limits(self, limits: tuple[float, float | Array]) -> "Machine":
         """The centred biases stay as far as they can, and so do the units' means."""

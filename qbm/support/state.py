@@ -1,5 +1,6 @@
 """Everything that changes during a run is a flat dictionary of arrays, so a file can hold it."""
 
+from functools import lru_cache
 from typing import Any
 
 from numpy.typing import NDArray
@@ -8,9 +9,19 @@ State = dict[str, NDArray[Any]]
 
 
 def nest(prefix: str, state: State) -> State:
-    return {f"{prefix}/{key}": value for key, value in state.items()}
+    return dict(zip(_longer(prefix, *state), state.values(), strict=True))
 
 
 def unnest(prefix: str, state: State) -> State:
-    start = f"{prefix}/"
-    return {key[len(start) :]: value for key, value in state.items() if key.startswith(start)}
+    return {short: state[key] for key, short in _shorter(prefix, *state)}
+
+
+# Every update asks for the same few names, and a small one would notice making them anew.
+@lru_cache(maxsize=1024)
+def _longer(prefix: str, *keys: str) -> list[str]:
+    return [f"{prefix}/{key}" for key in keys]
+
+
+@lru_cache(maxsize=1024)
+def _shorter(prefix: str, *keys: str) -> list[tuple[str, str]]:
+    return [(key, key[len(prefix) + 1 :]) for key in keys if key.startswith(f"{prefix}/")]

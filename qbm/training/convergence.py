@@ -5,6 +5,7 @@ import numpy as np
 from qbm.core import Gradient, Schedule
 from qbm.ising import Array
 from qbm.models.machine import Machine
+from qbm.support.compute import kernel
 from qbm.support.state import State
 
 MAX_ROUNDS = 3
@@ -23,15 +24,20 @@ def followed(state: State, gradient: Gradient) -> State:
     count, gaps = int(state.get("count", 0)) + 1, gradient.couplings.astype(np.float32)
     if count > 1:
         rate = max(_RATE, 1 / count)
-        gaps *= rate
-        gaps += (1 - rate) * state["gaps"]
-        gaps += 1e-20  # or the average of a zero gradient would become a slow subnormal number
+        _blend(gaps, np.float32(rate), state["gaps"].reshape(len(gaps)), np.float32(1 - rate))
     state = state | {"count": np.array(count), "gaps": gaps}
     if count % _WINDOW == 0 or (count < _WINDOW and count.bit_count() == 1):
         change = _mean_square(gaps - state.get("earlier", gaps))
         wander = change if count <= _WINDOW else 0.7 * state["wander"] + 0.3 * change / 2
         state |= {"earlier": gaps, "wander": np.array(wander)}
     return state
+
+
+@kernel
+def _blend(new: Array, share: np.float32, old: Array, rest: np.float32) -> None:
+    """The floor keeps the average of a zero gradient from becoming a slow subnormal number."""
+    for i in range(len(new)):
+        new[i] = share * new[i] + rest * old[i] + np.float32(1e-20)
 
 
 def _mean_square(values: Array) -> float:
