@@ -1,20 +1,18 @@
-"""`qbm compare`: samplers side by side, or classifiers beside the baselines."""
+"""Samplers side by side, or classifiers beside the baselines, as `qbm compare` ran them."""
 
 import time
 import warnings
-from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from qbm import plots
-from qbm.cli.folders import output_folder
+from qbm.cli.folders import free_folder
 from qbm.cli.models import Choice
 from qbm.cli.scores import check_labelled, pictures, score
 from qbm.data import Dataset
@@ -24,71 +22,96 @@ from qbm.data.sources import Source
 from qbm.estimators.baselines import BASELINES
 from qbm.evaluation.likelihood import independent_baseline
 from qbm.samplers import from_command_line, resolve
-from qbm.support.console import print_json, print_table, progress_bar, say
+from qbm.study import Output, Results, Study, Trial
+from qbm.study.results import read_manifest
+from qbm.support.console import print_json, print_table, say
 from qbm.support.errors import InputError
-from qbm.support.processes import parallel
+from qbm.support.files import with_tuples
+from qbm.support.run_options import RunOptions
 from qbm.support.settings import split_samplers
-from qbm.support.spreadsheets import write_csv
 
 _AVERAGED = ("cpu_seconds", "moment_miss", "anneals_accepted")
-Job = tuple[Callable[..., dict[str, Any]], str, Any, int]
+_CLASSIFIERS = ("rbm-classifier", "dbn-classifier")
+_CURVE = ("update", "cpu_seconds", "log_likelihood", "validation_stderr", "validation_method")
+Plain = dict[str, Any]  # a `Source` or a `Choice`, as a study can keep it
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: str
+    scored_on: str
+    source: Plain
+    choice: Plain
+    samplers: tuple[str, ...]
+    classify: bool
+    n_seeds: int
 
 
 def compare(
-    source: Source, choice: Choice, texts: str | None, classify: bool, n_seeds: int,
-    n_jobs: int | None, out: Path | None, as_json: bool,
-) -> None:  # fmt: skip
-    data, jobs = source.split(), list[Job]()
-    names = list(dict.fromkeys(split_samplers(texts or _default_samplers(choice, classify))))
-    seeds = range(choice.seed, choice.seed + n_seeds)
+    source: Source, choice: Choice, texts: str | None, classify: bool, n_seeds: int, run: RunOptions
+) -> None:
+    if run.redraw and not run.out:
+        raise InputError("Name the folder to redraw with --out.")
+    settings = None if run.redraw else _checked(source, choice, texts, classify, n_seeds)
+    folder = run.out or free_folder(f"compare-{settings and settings.data}")
+    if (tables := Study("compare", Settings, _grid, _report).run(settings, folder, run)) is None:
+        return
+    data, scored_on = map(read_manifest(folder)["settings"].get, ("data", "scored_on"))
+    if run.json:
+        shown = {name: tables[name] for name in ("summary", "runs")}
+        return print_json({"data": data, "scored_on": scored_on, "out": str(folder)} | shown)
+    print_table(tables["summary"])
+    say(
+        f"Means on the {scored_on} of {data}; sd is the spread over seeds."
+        f" The tables and figure are in {folder}"
+    )
+
+
+def _checked(
+    source: Source, choice: Choice, texts: str | None, classify: bool, n_seeds: int
+) -> Settings:
+    """Whatever a trial would refuse is refused here, before a folder is made."""
+    data = source.split()
+    names = tuple(dict.fromkeys(split_samplers(texts or _default_samplers(choice, classify))))
     if choice.classifies or not names:
         raise InputError("Name at least one sampler, and compare classifiers with --classify.")
     if classify:
         check_labelled(data.train_labels)
-    for kind in ("rbm-classifier", "dbn-classifier") if classify else (choice.model,):
-        for name in names:
-            if resolve(sampler := from_command_line(name)).abilities.paid:
-                raise InputError(
-                    "compare runs many fits and keeps no checkpoints. On a paid solver, use train."
-                )
+        if np.unique(data.train_labels, return_counts=True)[1].min() < 3:
+            raise InputError(
+                "The baselines tune themselves on three folds, so each class needs three rows."
+            )
+    elif choice.settings.get("patience") is not None:
+        raise InputError(
+            "compare draws its curves on the test rows, so it cannot stop early on them."
+        )
+    elif choice.settings.get("n_updates") == 0:
+        raise InputError("compare needs at least one update.")
+    for name in names:
+        if resolve(sampler := from_command_line(name)).abilities.paid:
+            raise InputError(
+                "compare runs many fits and keeps no checkpoints. On a paid solver, use train."
+            )
+        for kind in _CLASSIFIERS if classify else (choice.model,):
             model = replace(choice, model=kind).build(sampler, data.train)
             model.rehearse(data.train, data.train_labels, data.test, data.test_labels)
-            job = (_classify, f"{kind} ({name})") if classify else (_generate, name)
-            jobs += [
-                (*job, replace(choice, model=kind, seed=seed).build(sampler, data.train), seed)
-                for seed in seeds
-            ]
-    if classify:
-        jobs += [
-            (_baseline, name, make(seed), seed)
-            for name, make in BASELINES.items()
-            for seed in seeds
-        ]
-
-    with output_folder(out, f"compare-{data.name}") as folder, progress_bar() as show:
-        runs: list[dict[str, Any]] = []
-        show("Training", 0, len(jobs))
-        calls = (joblib.delayed(work)(model, data) for work, _, model, _ in jobs)
-        found = parallel(n_jobs or -1, "generator")(calls)
-        for (_, name, _, seed), result in zip(jobs, found, strict=True):
-            runs.append({"model" if classify else "sampler": name, "seed": seed} | result)
-            show("Training", len(runs), len(jobs))
-        table = pd.DataFrame(runs).drop(columns=["curve", "pictures"], errors="ignore")
-        summary, figure = (
-            _accuracies(table, data) if classify else _likelihoods(table, runs, data, folder, model)
-        )
-        write_csv(folder / "runs.csv", table)
-        write_csv(folder / "summary.csv", summary)
-        plots.save(figure, folder / "compare")
     scored_on = "training rows" if data.test is data.train else "test rows"
-    if as_json:
-        tables = {"summary": summary.to_dict("records"), "runs": table.to_dict("records")}
-        return print_json({"data": data.name, "scored_on": scored_on, "out": str(folder)} | tables)
-    print_table(summary.to_dict("records"))
-    say(
-        f"Means on the {scored_on} of {data.name}; sd is the spread over seeds."
-        f" The tables and figure are in {folder}"
-    )
+    plain = asdict(source.from_anywhere()), asdict(choice)
+    return Settings(data.name, scored_on, *plain, names, classify, n_seeds)
+
+
+def _grid(s: Settings) -> Iterator[Trial]:
+    seeds = range(s.choice["seed"], s.choice["seed"] + s.n_seeds)
+    for kind in _CLASSIFIERS if s.classify else (s.choice["model"],):
+        for name in s.samplers:
+            for seed in seeds:
+                own: Plain = {"choice": s.choice | {"model": kind, "seed": seed}, "sampler": name}
+                yield Trial(classifier if s.classify else machine, 5, source=s.source, **own)
+    if s.classify:
+        for name in BASELINES:
+            yield from (Trial(baseline, 5, source=s.source, model=name, seed=k) for k in seeds)
+    else:
+        yield Trial(independent, source=s.source, choice=s.choice, sampler=s.samplers[0])
 
 
 def _default_samplers(choice: Choice, classify: bool) -> str:
@@ -99,10 +122,21 @@ def _default_samplers(choice: Choice, classify: bool) -> str:
     return ",".join([*both_ways, "population", *["gibbs"] * (not (quantum or classify))])
 
 
-def _warm_up(model: Any, data: Dataset) -> None:
+def _data(source: Plain) -> Dataset:
+    with warnings.catch_warnings(action="ignore"):  # they were shown when it was checked
+        return Source(**with_tuples(source)).split()
+
+
+def _model(choice: Plain, sampler: str, data: Dataset) -> Any:
+    chosen = replace(Choice(**choice), settings=with_tuples(choice["settings"]))
+    return chosen.build(from_command_line(sampler), data.train)
+
+
+def _warmed_up(model: Any, data: Dataset) -> Any:
     """Compiling the kernels is no part of a fit's CPU time."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         clone(model).set_params(n_updates=2).fit(data.train, data.train_labels)
+    return model
 
 
 def _fit(model: Any, *arguments: Any, **options: Any) -> dict[str, Any]:
@@ -122,46 +156,35 @@ def _fit(model: Any, *arguments: Any, **options: Any) -> dict[str, Any]:
     )
 
 
-def _generate(model: Any, data: Dataset) -> dict[str, Any]:
-    _warm_up(model, data)
-    if model.patience is not None:
-        raise InputError(
-            "compare draws its curves on the test rows, so it cannot stop early on them."
-        )
+def machine(source: Plain, choice: Plain, sampler: str) -> Output:
+    data = _data(source)
+    model = _warmed_up(_model(choice, sampler, data), data)
     account, history = _fit(model, data.train, validation=data.test), model.history_
-    if "validation" not in history:
-        raise InputError("compare needs at least one update.")
     curve = history.dropna(subset="validation").rename(columns={"validation": "log_likelihood"})
-    return (
-        score(model, data.test, None)
-        | account
-        | {
-            "cpu_seconds": history["cpu_seconds"].max(),
-            "curve": curve[
-                [
-                    "update",
-                    "cpu_seconds",
-                    "log_likelihood",
-                    "validation_stderr",
-                    "validation_method",
-                ]
-            ],
-            "pictures": pictures(model),
-        }
-    )
+    row = {"sampler": sampler, "seed": choice["seed"]} | score(model, data.test, None) | account
+    arrays = {name: curve[name].tolist() for name in _CURVE} | pictures(model)
+    return Output(row | {"cpu_seconds": history["cpu_seconds"].max()}, arrays)
 
 
-def _classify(model: Any, data: Dataset) -> dict[str, Any]:
-    _warm_up(model, data)
-    return _timed(model, data)
+def classifier(source: Plain, choice: Plain, sampler: str) -> dict[str, Any]:
+    data = _data(source)
+    found = _timed(_warmed_up(_model(choice, sampler, data), data), data)
+    return {"model": f"{choice['model']} ({sampler})", "seed": choice["seed"]} | found
 
 
-def _baseline(model: Any, data: Dataset) -> dict[str, Any]:
-    if np.unique(data.train_labels, return_counts=True)[1].min() < 3:
-        raise InputError(
-            "The baselines tune themselves on three folds, so each class needs three rows."
-        )
-    return _timed(model, _as_units(data))
+def baseline(source: Plain, model: str, seed: int) -> dict[str, Any]:
+    return {"model": model, "seed": seed} | _timed(BASELINES[model](seed), _as_units(_data(source)))
+
+
+def independent(source: Plain, choice: Plain, sampler: str) -> Output:
+    """The score of independent columns in the model's encoding, and the shape of its pictures."""
+    data = _data(source)
+    started = _model(choice, sampler, data).rehearse(data.train)
+    train, test = (started._read(part, None, reset=False) for part in (data.train, data.test))
+    found = independent_baseline(train.rows, test.rows).value + float(np.mean(test.log_terms))
+    shape = data.image_shape if started.encoding_ is None else None
+    row = {"sampler": "independent units", "log_likelihood": found, "method": "exact"}
+    return Output(row, {"shape": shape or ()})
 
 
 def _timed(model: Any, data: Dataset) -> dict[str, Any]:
@@ -181,14 +204,6 @@ def _as_units(data: Dataset) -> Dataset:
     return replace(data, train=parts[0], test=parts[1])
 
 
-def _independent(model: Any, data: Dataset) -> tuple[float, bool]:
-    """The score of independent columns in the model's encoding, and whether it has none."""
-    started = model.rehearse(data.train)
-    train, test = (started._read(part, None, reset=False) for part in (data.train, data.test))
-    found = independent_baseline(train.rows, test.rows).value + float(np.mean(test.log_terms))
-    return found, started.encoding_ is None
-
-
 def _summary(table: pd.DataFrame, by: str, value: str) -> pd.DataFrame:
     columns = {value: (value, "mean"), "sd": (value, "std"), "seeds": (value, "count")}
     columns |= {name: (name, "mean") for name in _AVERAGED if name in table}
@@ -196,28 +211,28 @@ def _summary(table: pd.DataFrame, by: str, value: str) -> pd.DataFrame:
     return grouped.agg(**columns, statistics=("statistics", "first")).reset_index()
 
 
-def _accuracies(table: pd.DataFrame, data: Dataset) -> tuple[pd.DataFrame, Any]:
-    return _summary(table, "model", "accuracy"), plots.accuracy(
-        table, f"Classifiers on {data.name}"
-    )
-
-
-def _likelihoods(
-    table: pd.DataFrame, runs: list[dict[str, Any]], data: Dataset, folder: Path, model: Any
-) -> tuple[pd.DataFrame, Any]:
-    baseline, as_images = _independent(model, data)
-    summary = _summary(table, "sampler", "log_likelihood")
-    how = table.groupby("sampler").agg(method=("method", "first"), converged=("converged", "all"))
-    summary = summary.join(how, on="sampler")
-    last = pd.DataFrame(
-        [{"sampler": "independent units", "log_likelihood": baseline, "method": "exact"}]
-    )
+def _report(settings: Settings, results: Results) -> Iterator[tuple[str, Any]]:
+    fits = [trial for trial in results.trials if trial.name != "independent"]
+    table = pd.concat([trial.rows for trial in fits], ignore_index=True)
+    if settings.classify:
+        yield "compare", plots.accuracy(table, f"Classifiers on {settings.data}")
+        yield "summary", _summary(table, "model", "accuracy")
+        yield "runs", table
+        return
+    (last,), runs = results.where("independent"), list(zip(fits, table.itertuples(), strict=True))
     curves = pd.concat(
-        [run["curve"].assign(sampler=run["sampler"], seed=run["seed"]) for run in runs]
+        pd.DataFrame({k: fit.arrays[k] for k in _CURVE}).assign(sampler=run.sampler, seed=run.seed)
+        for fit, run in runs
     )
-    write_csv(folder / "curves.csv", curves)
-    drawn = {run["sampler"]: run["pictures"] for run in runs if run["seed"] == runs[0]["seed"]}
-    figure = plots.comparison(
-        curves, baseline, drawn, f"Samplers on {data.name}", data.image_shape if as_images else None
-    )
-    return pd.concat([summary, last], ignore_index=True), figure
+    drawn = {
+        run.sampler: {name: array for name, array in fit.arrays.items() if name not in _CURVE}
+        for fit, run in runs
+        if run.seed == settings.choice["seed"]
+    }
+    level, shape = last.rows["log_likelihood"].item(), tuple(last.arrays["shape"]) or None
+    yield "compare", plots.comparison(curves, level, drawn, f"Samplers on {settings.data}", shape)
+    how = table.groupby("sampler").agg(method=("method", "first"), converged=("converged", "all"))
+    summary = _summary(table, "sampler", "log_likelihood").join(how, on="sampler")
+    yield "summary", pd.concat([summary, last.rows], ignore_index=True)
+    yield "runs", table
+    yield "curves", curves

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import qbm
 from qbm.cli import options as o
+from qbm.support import run_options as r
 from qbm.support.console import exit_status
 from qbm.support.errors import InputError
 from qbm.support.signals import interruptible
@@ -99,7 +100,7 @@ def train(
     sheet: o.Sheet = None,
     separator: o.Separator = None,
     transpose: o.Transpose = False,
-    json: o.Json = False,
+    json: r.Json = False,
 ) -> None:
     """Train one model, with checkpoints, and score it on the test rows."""
     source = _source(locals())
@@ -148,10 +149,11 @@ def compare(
     seeds: Annotated[int, Option(min=1, max=10_000, help="How many.")] = 3,
     seed: Annotated[int, Option(min=0, help="The first.")] = 0,
     settings: o.Settings = None,
-    jobs: Annotated[
-        int | None, Option(min=1, help="Fits at once: by default one per core.")
-    ] = None,
-    out: o.OutFolder = None,
+    out: r.Out = None,
+    jobs: r.Jobs = None,
+    scheduler: r.Scheduler = None,
+    dry_run: r.DryRun = False,
+    redraw: r.Redraw = False,
     label: o.Label = None,
     ignore: o.Ignore = None,
     categorical: o.Categorical = None,
@@ -164,14 +166,15 @@ def compare(
     sheet: o.Sheet = None,
     separator: o.Separator = None,
     transpose: o.Transpose = False,
-    json: o.Json = False,
+    json: r.Json = False,
 ) -> None:
-    """Train with several samplers and seeds, and write a table and a figure."""
+    """Train with several samplers and seeds, as a study with a table and a figure."""
     source = _source(locals())
     from qbm.cli import comparing, models
 
     choice = models.choose(model, hidden, updates, seed, settings)
-    comparing.compare(source, choice, samplers, classify, seeds, jobs, out, json)
+    run = r.RunOptions(out, jobs, scheduler, dry_run, redraw, json)
+    comparing.compare(source, choice, samplers, classify, seeds, run)
 
 
 @app.command()
@@ -190,7 +193,7 @@ def evaluate(
     sheet: o.Sheet = None,
     separator: o.Separator = None,
     transpose: o.Transpose = False,
-    json: o.Json = False,
+    json: r.Json = False,
 ) -> None:
     """The log-likelihood or accuracy on a data set's test rows, or on all rows of a file."""
     source = _source(locals())
@@ -216,7 +219,7 @@ def sample(
     ] = None,
     out: o.OutFile = None,
     overwrite: o.Overwrite = False,
-    json: o.Json = False,
+    json: r.Json = False,
 ) -> None:
     """Draw rows from a model, in the columns and values of its training data."""
     from qbm.cli import queries
@@ -236,7 +239,7 @@ def predict(
     sheet: o.Sheet = None,
     separator: o.Separator = None,
     transpose: o.Transpose = False,
-    json: o.Json = False,
+    json: r.Json = False,
 ) -> None:
     """Add a classifier's prediction and class probabilities to each row."""
     source = _source(locals())
@@ -261,7 +264,7 @@ def impute(
     sheet: o.Sheet = None,
     separator: o.Separator = None,
     transpose: o.Transpose = False,
-    json: o.Json = False,
+    json: r.Json = False,
 ) -> None:
     """Fill each missing cell from the rest of its row."""
     source = _source(locals())
@@ -279,7 +282,7 @@ def audit(
     reads: Annotated[int, Option(help="For each problem.")] = 4000,
     seed: Annotated[int, Option(min=0)] = 0,
     out: o.OutFolder = None,
-    json: o.Json = False,
+    json: r.Json = False,
 ) -> None:
     """Is this a Boltzmann sampler, and at what temperature?"""
     from qbm.cli import auditing

@@ -12,7 +12,6 @@ Data = Annotated[
     Argument(help="digits, mnist, ... or a file: text, xlsx, Parquet, NumPy, MATLAB or IDX."),
 ]
 Model = Annotated[Path, Argument(help="A .qbm file, or a run's folder.")]
-Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int | None, Option(min=0, help="By default a new one, which is recorded.")]
 Hidden = Annotated[str | None, Option(help="Hidden units: 16, or 16,8 for layers.")]
 Updates = Annotated[

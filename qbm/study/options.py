@@ -1,67 +1,71 @@
 """A study's command line, made from the fields of its settings."""
 
-import argparse
 import dataclasses
+import inspect
 import typing
 from types import UnionType
-from typing import Any, NoReturn
+from typing import Annotated, Any
 
-from qbm.support.errors import InputError, check_count, unknown
+from typer import Option, Typer
+
+from qbm.support.errors import InputError, check_choice, check_count, unknown
+from qbm.support.run_options import RunOptions
 from qbm.support.settings import parse_settings, parse_value, split_list, split_samplers
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See --help.")
+def _given(
+    arguments: list[str] | None, name: str, description: str, options: dict[str, tuple[Any, Any]]
+) -> dict[str, Any]:
+    """The values of `options`, each a type and a default. Help and misuse end the program."""
+    found: dict[str, Any] = {}
+
+    def command(**values: Any) -> None:
+        found.update(values)
+
+    kind = inspect.Parameter.KEYWORD_ONLY
+    command.__annotations__ = {key: hint for key, (hint, _) in options.items()}
+    command.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [inspect.Parameter(k, kind, default=v, annotation=hint) for k, (hint, v) in options.items()]
+    )
+    app = Typer(add_completion=False, rich_markup_mode=None)
+    app.command(help=description, context_settings={"help_option_names": ["-h", "--help"]})(command)
+    try:
+        app(arguments, prog_name=name)
+    except SystemExit:
+        if not found:
+            raise
+    return found
 
 
 def parse(
-    arguments: list[str] | None, description: str, kind: Any, presets: dict[str, dict[str, Any]]
-) -> tuple[argparse.Namespace, Any]:
+    arguments: list[str] | None, study: str, description: str, kind: Any,
+    presets: dict[str, dict[str, Any]],
+) -> tuple[RunOptions, Any]:  # fmt: skip
     """The run's options, and the settings: the class's defaults, the preset, then overrides."""
-    parser = _Parser(
-        description=description,
-        allow_abbrev=False,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    add = parser.add_argument
-    add("--preset", choices=list(presets), default=next(iter(presets)), help="default: %(default)s")
-    add("--out", metavar="DIR", help="default: runs/NAME-PRESET; an unfinished study resumes")
-    add("--jobs", type=int, help="trials at once; default: one per core")
-    add("--scheduler", metavar="ADDRESS", help="run the trials on this Dask cluster")
-    add(
-        "--qpu-budget",
-        type=float,
-        default=30,
-        metavar="SECONDS",
-        help="for all trials on a paid solver",
-    )
-    add("--dry-run", action="store_true", help="estimate the cost, and run nothing")
-    add("--redraw", action="store_true", help="write the tables and figures of --out again")
-    add("--json", action="store_true", help="print the result as JSON")
-    add("--set", action="append", default=[], metavar="NAME=VALUE", help="override any setting")
-    group = parser.add_argument_group("settings, with their standard values")
+    own = typing.get_type_hints(RunOptions, include_extras=True)
+    options = {name: (own[name], value) for name, value in RunOptions()._asdict().items()}
+    choices = Option(metavar="|".join(presets), help="The settings below are those of standard.")
+    overrides = Option("--set", metavar="NAME=VALUE", help="Any setting below.")
+    options["preset"] = Annotated[str, choices], next(iter(presets))
+    options["overrides"] = Annotated[list[str] | None, overrides], None
     for field in dataclasses.fields(kind):
-        flag, shown = "--" + field.name.replace("_", "-"), str(field.default).replace("%", "%%")
-        group.add_argument(flag, dest=f"setting {field.name}", metavar="X", help=shown)
-    options = parser.parse_args(arguments)
-    if options.jobs not in (None, -1):
-        check_count("--jobs", options.jobs, high=4096)
-    hints, values = typing.get_type_hints(kind), dict(presets[options.preset])
-    for text in options.set:
+        flag = Option("--" + field.name.replace("_", "-"), metavar="X", help=str(field.default))
+        options[f"setting_{field.name}"] = Annotated[str | None, flag], None
+    given = _given(arguments, study, description, options)
+    run = RunOptions(*(given[name] for name in own))
+    check_choice("preset", run.preset, presets)
+
+    hints, values = typing.get_type_hints(kind), dict(presets[run.preset])
+    for text in given["overrides"] or ():
         name, _, value = text.partition("=")
         several = name.strip() not in ("sampler", "samplers") and all(
             "=" in p for p in split_list(text)
         )
         values |= parse_settings(text) if several else {name.strip(): value}
-    values |= {
-        name: text for name in hints if (text := getattr(options, f"setting {name}")) is not None
-    }
+    values |= {name: text for name in hints if (text := given[f"setting_{name}"]) is not None}
     for name in values.keys() - hints.keys():
         raise unknown("setting", name, hints)
-    return options, kind(
-        **{name: _typed(name, value, hints[name]) for name, value in values.items()}
-    )
+    return run, kind(**{name: _typed(name, value, hints[name]) for name, value in values.items()})
 
 
 def _typed(name: str, value: Any, hint: Any) -> Any:

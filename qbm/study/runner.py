@@ -2,7 +2,6 @@
 
 import sys
 import time
-from argparse import Namespace
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -20,10 +19,13 @@ from qbm.study.results import MANIFEST, Results, trial_file
 from qbm.study.trials import Trial, distinct
 from qbm.support.archive import FORMAT_VERSION
 from qbm.support.console import exit_status, print_json, print_table, progress_bar, say
-from qbm.support.errors import InputError, QBMError
+from qbm.support.errors import InputError, QBMError, check_count
 from qbm.support.files import claimed, contents, with_tuples, write_json
+from qbm.support.run_options import RunOptions
 from qbm.support.signals import interruptible
 from qbm.support.spreadsheets import write_csv
+
+Tables = dict[str, list[dict[str, Any]]]
 
 
 @dataclass
@@ -58,27 +60,44 @@ class Study:
     def main(self, arguments: list[str] | None = None) -> None:
         presets: dict[str, Any] = {"quick": {}, "standard": {}, "paper": {}} | self.presets
         with exit_status(), interruptible():
-            run, settings = options.parse(arguments, self._description, self.settings, presets)
-            folder = Path(run.out or f"runs/{self.name}-{run.preset}")
-            if run.redraw:
-                return self._redraw(folder, run)
-            trials = distinct(self.grid(settings))
-            if not trials:
-                raise InputError("These settings leave no trial to run.")
+            run, settings = options.parse(
+                arguments, self.name, self._description, self.settings, presets
+            )
+            folder = run.out or Path(f"runs/{self.name}-{run.preset}")
+            if (tables := self.run(settings, folder, run)) is None:
+                return
+            if run.json:
+                written = {"out": str(folder), "files": contents(folder), "tables": tables}
+                others = results.other_versions(results.load(folder).trials)
+                return print_json(written | {"other_versions": others})
+            for name, rows in tables.items():
+                print(f"\n{name}")
+                print_table(rows)
+            print(f"\nTables and figures are in {folder}: see its report.md")
+
+    def run(self, settings: Any, folder: Path, run: RunOptions) -> Tables | None:
+        """The report's tables, once all is written; nothing after a dry run."""
+        if run.jobs not in (None, -1):
+            check_count("--jobs", run.jobs, high=4096)
+        if run.redraw:
+            return self._redraw(folder)
+        trials = distinct(self.grid(settings))
+        if not trials:
+            raise InputError("These settings leave no trial to run.")
+        self._check_folder(folder, trials)
+        cost = self._cost(folder, trials, run)
+        if run.dry_run:
+            print_json(cost) if run.json else print_table([cost])
+            return None
+        if cost["most_qpu_seconds"] > run.qpu_budget:
+            raise InputError(
+                f"These trials may spend up to {cost['most_qpu_seconds']:g} seconds of paid QPU"
+                f" time, and the study's budget is {run.qpu_budget:g}. Raise --qpu-budget, or"
+                " give each fit less, as in --sampler dwave:budget=2."
+            )
+        with claimed(folder):
             self._check_folder(folder, trials)
-            cost = self._cost(folder, trials, run)
-            if run.dry_run:
-                return print_json(cost) if run.json else print_table([cost])
-            if cost["most_qpu_seconds"] > run.qpu_budget:
-                raise InputError(
-                    f"These trials may spend up to {cost['most_qpu_seconds']:g} seconds of paid QPU"
-                    f" time, and the study's budget is {run.qpu_budget:g}. Raise --qpu-budget, or"
-                    " give each fit less, as in --sampler dwave:budget=2."
-                )
-            with claimed(folder):
-                self._check_folder(folder, trials)
-                failures = self._run(folder, trials, settings, run)
-                self._write(folder, settings, run, failures)
+            return self._write(folder, settings, self._run(folder, trials, settings, run))
 
     def _check_folder(self, folder: Path, trials: list[Trial]) -> None:
         """A folder may be resumed or extended, but never loses a finished trial from its tables."""
@@ -102,7 +121,7 @@ class Study:
                 " overwritten. Choose another --out, or --redraw that run."
             )
 
-    def _cost(self, folder: Path, trials: list[Trial], run: Namespace) -> dict[str, Any]:
+    def _cost(self, folder: Path, trials: list[Trial], run: RunOptions) -> dict[str, Any]:
         """Also refuses an unknown sampler before any trial starts."""
         left, qpu_seconds = _unfinished(folder, trials), 0.0
         names = {trial.settings.get("sampler") for trial in left} - {None}
@@ -120,10 +139,10 @@ class Study:
             "most_qpu_seconds": qpu_seconds,
         }
 
-    def _n_jobs(self, run: Namespace) -> int:
+    def _n_jobs(self, run: RunOptions) -> int:
         return 1 if self.alone else joblib.effective_n_jobs(run.jobs or -1)
 
-    def _run(self, folder: Path, trials: list[Trial], settings: Any, run: Namespace) -> list[str]:
+    def _run(self, folder: Path, trials: list[Trial], settings: Any, run: RunOptions) -> list[str]:
         manifest = {
             "format": FORMAT_VERSION,
             "study": self.name,
@@ -157,7 +176,7 @@ class Study:
         write_json(folder / MANIFEST, manifest)
         return failures
 
-    def _redraw(self, folder: Path, run: Namespace) -> None:
+    def _redraw(self, folder: Path) -> Tables:
         manifest = results.read_manifest(folder)
         if manifest["study"] != self.name:
             raise InputError(f"{folder} holds a run of {manifest['study']}, not of {self.name}.")
@@ -165,11 +184,11 @@ class Study:
         settings = {f.name: stored[f.name] for f in fields(self.settings) if f.name in stored}
         missing = [key for key in manifest["trials"] if not trial_file(folder, key).exists()]
         with claimed(folder):
-            self._write(folder, self.settings(**settings), run, missing)
+            return self._write(folder, self.settings(**settings), missing)
 
-    def _write(self, folder: Path, settings: Any, run: Namespace, missing: list[str]) -> None:
+    def _write(self, folder: Path, settings: Any, missing: list[str]) -> Tables:
         finished = results.load(folder)
-        for made_by, count in (others := results.other_versions(finished.trials)).items():
+        for made_by, count in results.other_versions(finished.trials).items():
             say(
                 f"Warning: {count:,} of {len(finished.trials):,} trials were made by {made_by}, and"
                 " not by what is installed now. For new numbers, choose another --out."
@@ -195,13 +214,7 @@ class Study:
                 write_csv(folder / f"{name}.csv", item)
                 tables[name] = item.to_dict("records")
         write_report(folder, self.name, self._description, finished, figures, tables)
-        if run.json:
-            written = {"out": str(folder), "files": contents(folder), "tables": tables}
-            return print_json(written | {"other_versions": others})
-        for name, rows in tables.items():
-            print(f"\n{name}")
-            print_table(rows)
-        print(f"\nTables and figures are in {folder}: see its report.md")
+        return tables
 
 
 def _unfinished(folder: Path, trials: list[Trial]) -> list[Trial]:

@@ -309,3 +309,16 @@ def test_other_scripts_are_printed_whatever_the_locale(tmp_path):
     command = [sys.executable, "-m", "qbm", "sample", tmp_path / "m.qbm"]
     found = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
     assert found.decode().startswith("城市")
+
+
+def test_compare_is_a_study(cli, survey, tmp_path):
+    command = "compare", "survey.csv", "--samplers", "sa", "--updates", 9, "--jobs", 1, "--out", "c"
+    assert json.loads(cli(*command, "--dry-run", "--json").stdout)["to_run"] == 4
+    first = cli(*command, "--seeds", 1).stdout
+    assert "Ran 1 of 3 trials" in (more := cli(*command, "--seeds", 2)).stderr
+    assert more.stdout != first and "compare.png" in (tmp_path / "c/report.md").read_text("utf-8")
+    assert len(qbm.study.load("c")["machine"]) == 2
+    lines = (tmp_path / "survey.csv").read_bytes().splitlines(keepends=True)
+    (tmp_path / "survey.csv").write_bytes(b"".join(lines[:-1]))
+    assert "has changed" in cli(*command, status=2).stderr
+    assert cli(*command, "--redraw").stdout == more.stdout
