@@ -2,6 +2,8 @@
 
 import re
 from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -26,6 +28,8 @@ class Settings:
     other_samplers: tuple[str, ...] = ("sa",)
     quantum_sampler: str = "sqa:n_reads=12,n_sweeps=40,n_slices=16,gamma_start=20,start=1"
     sampled_mazes: tuple[str, ...] = ("plain",)
+    map_file: str = ""  # a maze of your own, in place of the paper's 3 x 5
+    n_hidden: int = 16  # of the RBM, and of the deep machines' two layers together
     free_energies: tuple[str, ...] = ("integration", "counting")
     seed: int = 0
     n_runs: int = 1440  # on the plain maze; elsewhere an eighth
@@ -58,13 +62,24 @@ PRESETS = {
 }  # fmt: skip
 
 
+def variants(settings, names=MAZES):
+    """A map states its own rewards, and so has no variant with random ones."""
+    return [name for name in names if not (settings.map_file and name == "random rewards")]
+
+
+def environment(map_file, maze="plain", n_rows=3):
+    if map_file:
+        return qbm.rl.Maze.from_text(Path(map_file).read_text("utf-8"), **MAZES[maze])
+    return qbm.rl.Maze.crawford(n_rows, **MAZES[maze])
+
+
 def grid(s):
-    deep, quantum = (
-        {"model": "dbm", "units": s.units, "beta": s.beta},
-        {"model": "qbm", "gamma": s.gamma},
-    )
+    environment(s.map_file)  # refuses a bad map before any trial runs
+    layers = [s.n_hidden - s.n_hidden // 2, s.n_hidden // 2]
+    deep = {"model": "dbm", "n_hidden": layers, "units": s.units, "beta": s.beta}
+    quantum = {"model": "qbm", "n_hidden": layers, "gamma": s.gamma}
     exact = {
-        "RBM": {"model": "rbm", "units": "binary"},
+        "RBM": {"model": "rbm", "n_hidden": s.n_hidden, "units": "binary"},
         "DBM": deep,
         "DBM, spins": deep | {"units": "spin"},
         SMALL_QBM: quantum | {"beta": s.beta, "n_hidden": [3, 3]},
@@ -97,11 +112,12 @@ def grid(s):
             cost = size * s.n_steps * seconds_per_sample(agent, settings)
             yield Trial(
                 learn, cost, part=part, agent=agent, maze=maze, n_rows=n_rows, samples=samples,
-                n_runs=size, seed=s.seed * 10**6 + first, **shared | settings,
+                map_file="" if part == "sizes" else s.map_file, n_runs=size,
+                seed=s.seed * 10**6 + first, **shared | settings,
             )  # fmt: skip
 
     for agent, settings in exact.items():
-        for maze in MAZES:
+        for maze in variants(s):
             yield from trials("curves", agent, settings, maze)
     for agent in ("RBM", "DBM", SMALL_QBM):
         for rate in s.rates:
@@ -111,7 +127,7 @@ def grid(s):
             sized = exact[agent] | ({"n_hidden": n_hidden} if n_hidden else {})
             yield from trials("sizes", agent, sized, "random rewards", n_rows)
     for agent, settings in sampled.items():
-        for maze in s.sampled_mazes:
+        for maze in variants(s, s.sampled_mazes):
             for method in s.free_energies:
                 yield from trials(method, agent, settings | {"free_energy": method}, maze)
 
@@ -126,58 +142,37 @@ def seconds_per_sample(agent, settings):
     return n_nodes * sweeps * {"sa": 2e-7, "sqa": 3e-6}.get(name, 3e-6)
 
 
-def learn(part, agent, maze, n_rows, samples, n_steps, n_reports, seed, **settings):
-    if "sampler" in settings and (sampler := settings["sampler"]):
-        settings["sampler"] = qbm.samplers.from_command_line(sampler)
+def learn(part, agent, map_file, maze, n_rows, samples, n_steps, n_reports, seed, **settings):
     kind = qbm.rl.TabularAgent if agent == "tabular" else qbm.rl.FreeEnergyAgent
-    env = qbm.rl.Maze.crawford(n_rows, **MAZES[maze])
-    learner = kind(reward_range=None, random_state=seed, **settings).learn(
-        env, n_steps, samples, n_reports
-    )
+    learner = kind(reward_range=None, random_state=seed, **settings)
+    learner.learn(environment(map_file, maze, n_rows), n_steps, samples, n_reports)
     return Output(learner.history_[["step", "run", "fidelity"]], {"policy": learner.policy()})
 
 
+def draw_curves(panel, rows, env, title):
+    plots.band(panel, rows, "step", "fidelity", "agent")
+    panel.axhline(env.random_fidelity(), color="grey", linestyle=":", label="random")
+    panel.set(title=title, ylim=(0, 1.02), xlabel="samples")
+
+
 def curves(settings, table):
+    exact, mazes = table[table.part == "curves"], variants(settings)
     figure, axes = plots.figure(2, 3, "Exact free energies", (3.6, 2.9), sharey=True)
-    for panel, (maze, options) in zip(axes, MAZES.items(), strict=False):
-        plots.band(
-            panel, table.query("part == 'curves' and maze == @maze"), "step", "fidelity", "agent"
-        )
-        chance = qbm.rl.Maze.crawford(**options).random_fidelity()
-        panel.axhline(chance, color="grey", linestyle=":", label="random")
-        panel.set(title=maze, ylim=(0, 1.02), xlabel="samples")
-    axes[-1].set_axis_off()
+    for panel, maze in zip(axes, mazes, strict=False):
+        draw_curves(panel, exact[exact.maze == maze], environment(settings.map_file, maze), maze)
+    for panel in axes[len(mazes) :]:
+        panel.set_axis_off()
     axes[-1].legend(*axes[0].get_legend_handles_labels(), loc="center")
     yield "curves", figure
 
-    panels = [
-        (maze, method) for maze in settings.sampled_mazes for method in settings.free_energies
-    ]
-    figure, axes = plots.figure(
-        len(settings.sampled_mazes),
-        len(settings.free_energies),
-        "Sampled free energies",
-        sharey=True,
-    )
-    for panel, (maze, method) in zip(axes, panels, strict=True):
-        beside = (table.part == "curves") & table.agent.isin(["RBM", "tabular"])
-        plots.band(
-            panel,
-            table[(table.maze == maze) & (beside | (table.part == method))],
-            "step",
-            "fidelity",
-            "agent",
-        )
-        panel.axhline(
-            qbm.rl.Maze.crawford(**MAZES[maze]).random_fidelity(),
-            color="grey",
-            linestyle=":",
-            label="random",
-        )
-        panel.set(title=f"{maze}, F by {method}", ylim=(0, 1.02), xlabel="samples")
-    figure.legend(
-        *axes[0].get_legend_handles_labels(), loc="outside right center", fontsize="small"
-    )
+    mazes, methods = variants(settings, settings.sampled_mazes), settings.free_energies
+    beside = (table.part == "curves") & table.agent.isin(["RBM", "tabular"])
+    figure, axes = plots.figure(len(mazes), len(methods), "Sampled free energies", sharey=True)
+    for panel, (maze, method) in zip(axes, product(mazes, methods), strict=True):
+        rows = table[(table.maze == maze) & (beside | (table.part == method))]
+        draw_curves(panel, rows, environment(settings.map_file, maze), f"{maze}, F by {method}")
+    legend = axes[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside right center", fontsize="small")
     yield "sampled", figure
 
 
@@ -204,7 +199,7 @@ def trends(settings, table):
         marker=".",
     )
     axes[3].axhline(rates[rates.agent == "tabular"].fidelity.mean(), color="#CC79A7")
-    axes[3].axhline(qbm.rl.Maze.crawford().random_fidelity(), color="grey", linestyle=":")
+    axes[3].axhline(environment(settings.map_file).random_fidelity(), color="grey", linestyle=":")
     axes[3].set(xscale="log", title=f"plain maze, {last} samples", ylim=(0, 1.02))
     figure.legend(
         *axes[0].get_legend_handles_labels(), loc="outside right center", fontsize="small"
@@ -228,7 +223,8 @@ def claims(settings, table):
         return {"claim": f"{agent} beats {other}: {claim}"} | difference(*pair)
 
     yield lead(f"plain, {early} samples", "DBM", step=early)
-    yield from (lead(maze, agent, maze=maze) for agent in ("DBM", "DBM, spins") for maze in MAZES)
+    for agent, maze in product(("DBM", "DBM, spins"), variants(settings)):
+        yield lead(maze, agent, maze=maze)
     for rate in settings.rates:
         yield lead(f"rate {rate}", "DBM", part="rates", also=f"learning_rate == {rate}")
     largest = max(settings.sizes)
@@ -246,20 +242,13 @@ def report(settings, results):
     table = results["learn"]
     yield from curves(settings, table)
     yield from trends(settings, table)
-    agents = ("RBM", "DBM", SMALL_QBM)
-    figure, axes = plots.figure(
-        2, 3, "Learned policies over all runs (red: not optimal)", (3.2, 2.2)
-    )
-    for panel, (maze, agent) in zip(
-        axes, [(m, a) for m in ("plain", "wall bumps") for a in agents], strict=True
-    ):
-        policies = [
-            t.arrays["policy"]
-            for t in results.where("learn", part="curves", maze=maze, agent=agent)
-        ]
-        plots.policy(
-            panel, qbm.rl.Maze.crawford(**MAZES[maze]), np.vstack(policies), f"{agent}, {maze}"
-        )
+    title = "Learned policies over all runs (red: not optimal)"
+    figure, axes = plots.figure(2, 3, title, (3.2, 2.2))
+    panels = product(("plain", "wall bumps"), ("RBM", "DBM", SMALL_QBM))
+    for panel, (maze, agent) in zip(axes, panels, strict=True):
+        trials = results.where("learn", part="curves", maze=maze, agent=agent)
+        policies = np.vstack([trial.arrays["policy"] for trial in trials])
+        plots.policy(panel, environment(settings.map_file, maze), policies, f"{agent}, {maze}")
     yield "policies", figure
     final = table[table.step == settings.n_steps].query("part not in ('sizes', 'rates')")
     yield "final", summarise(final, ["part", "maze", "agent"], "fidelity")

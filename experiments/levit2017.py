@@ -4,18 +4,31 @@
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import qbm
 from qbm import plots
 from qbm.study import Study, Trial, difference, summarise
 
+PANELS = {
+    "Simulated annealers": ["SA Chimera", "SQA Chimera", "SA bipartite", "SQA bipartite"],
+    "The device": ["stacked Chimera", "stacked Chimera, scaled rewards", "our defaults, Chimera"],
+    "No sampling": ["exact classical Chimera", "RBM", "neural Q", "tabular"],
+}
+CLAIMS = {
+    "stacked Chimera": ("RBM", "neural Q", "SA Chimera", "SQA Chimera"),
+    "SQA Chimera": ("SA Chimera", "exact classical Chimera", "RBM", "neural Q"),
+}
+
 
 @dataclass(frozen=True)
 class Settings:
     sampler: str = "virtual-qpu:annealing_time=5"
     seed: int = 0
+    map_file: str = ""  # a maze of your own, in place of the paper's 3 x 5
     n_runs: int = 16
     n_steps: int = 500
     n_reads: int = 50
@@ -43,8 +56,15 @@ PRESETS = {
 }
 
 
+def environment(map_file):
+    if map_file:
+        return qbm.rl.Maze.from_text(Path(map_file).read_text("utf-8"))
+    return qbm.rl.Maze.crawford()
+
+
 def grid(s):
-    shared = {"n_runs": s.n_runs, "n_steps": s.n_steps, "seed": s.seed}
+    environment(s.map_file)  # refuses a bad map before any trial runs
+    shared = {"map_file": s.map_file, "n_runs": s.n_runs, "n_steps": s.n_steps, "seed": s.seed}
     cost = s.n_runs * s.n_steps * s.n_reads * 8e-5
     plain = {
         "learning_rate": s.learning_rate,
@@ -65,7 +85,7 @@ def grid(s):
     yield Trial(learn, agent="neural Q", **shared)
     yield Trial(learn, agent="tabular", learning_rate=1.0, reward_range=None, **shared)
     device = s.sampler + ",:"[":" not in s.sampler] + f"n_reads={s.n_reads}"
-    is_device = hasattr(qbm.samplers.resolve(qbm.samplers.from_command_line(s.sampler)), "gamma")
+    is_device = hasattr(qbm.samplers.resolve(s.sampler), "gamma")
     for beta, gamma in sorted({(s.beta, s.gamma), *((b, g) for b in s.betas for g in s.gammas)}):
         # A sampler that is no device cannot be told what to assume, so sqa stands in.
         assumed = device + f",beta={beta},gamma={gamma}" if is_device else sqa
@@ -74,71 +94,53 @@ def grid(s):
         if (beta, gamma) == (s.beta, s.gamma):  # raw rewards need weights beyond a device's range
             scaled = settings | {"reward_range": 10.0, "biases": False}
             yield Trial(learn, cost, agent="stacked Chimera, scaled rewards", **scaled, **shared)
-    yield Trial(
-        learn,
-        cost,
-        agent="our defaults, Chimera",
-        sampler=device if is_device else s.sampler,
-        **shared,
-    )
+    ours = device if is_device else s.sampler
+    yield Trial(learn, cost, agent="our defaults, Chimera", sampler=ours, **shared)
 
 
-def learn(agent, n_steps, seed, **settings):
-    kind = {"neural Q": qbm.rl.NeuralAgent, "tabular": qbm.rl.TabularAgent}.get(
-        agent, qbm.rl.FreeEnergyAgent
-    )
+def learn(agent, map_file, n_steps, seed, **settings):
+    baselines = {"neural Q": qbm.rl.NeuralAgent, "tabular": qbm.rl.TabularAgent}
     if "Chimera" in agent:
         settings |= qbm.rl.two_chimera_cells()
-    if "sampler" in settings:
-        settings["sampler"] = qbm.samplers.from_command_line(settings["sampler"])
-    learner = kind(random_state=seed, **settings).learn(qbm.rl.Maze.crawford(), n_steps, "sweep")
+    learner = baselines.get(agent, qbm.rl.FreeEnergyAgent)(random_state=seed, **settings)
+    learner.learn(environment(map_file), n_steps, "sweep")
     return learner.history_[["step", "run", "fidelity"]]
 
 
+def draw_map(panel, stacked):
+    means = stacked.pivot_table("fidelity", "gamma", "beta")
+    image = panel.imshow(means, origin="lower", vmin=0, vmax=1)
+    panel.set_xticks(range(means.shape[1]), means.columns)
+    panel.set_yticks(range(means.shape[0]), means.index)
+    for (row, column), mean in np.ndenumerate(means):
+        panel.text(column, row, f"{mean:.2f}", ha="center", color="white")
+    panel.set(xlabel="assumed beta", ylabel="assumed gamma", title="Stacked replicas")
+    panel.figure.colorbar(image, label="mean fidelity while learning")
+
+
 def report(settings, results):
-    table, device = results["learn"], settings.sampler.partition(":")[0]
-    device = {"dwave": "dwave", "virtual-qpu": "virtual-qpu (simulated)"}.get(
-        device, "replaced by sqa"
-    )
+    table, devices = results["learn"], {"dwave": "dwave", "virtual-qpu": "virtual-qpu (simulated)"}
+    device = devices.get(settings.sampler.partition(":")[0], "replaced by sqa")
     stacked = table.agent == "stacked Chimera"
     shown = table[~stacked | ((table.beta == settings.beta) & (table.gamma == settings.gamma))]
-    figure, (left, right) = plots.figure(
-        1, 2, f"3 x 5 maze; the device is {device}", (5.2, 3.6), width_ratios=[3, 2]
-    )
-    plots.band(left, shown, "step", "fidelity", "agent")
-    left.axhline(
-        qbm.rl.Maze.crawford().random_fidelity(), color="grey", linestyle=":", label="random"
-    )
-    left.set(xlabel="samples", ylim=(0, 1.02))
-    figure.legend(loc="outside left center", fontsize="small")
-    means = table[stacked].pivot_table("fidelity", "gamma", "beta")
-    image = right.imshow(means, origin="lower", vmin=0.3, vmax=1)
-    right.set_xticks(range(means.shape[1]), means.columns)
-    right.set_yticks(range(means.shape[0]), means.index)
-    for (row, gamma), (column, beta) in (
-        (a, b) for a in enumerate(means.index) for b in enumerate(means)
-    ):
-        right.text(column, row, f"{means.loc[gamma, beta]:.2f}", ha="center", color="white")
-    right.set(xlabel="assumed beta", ylabel="assumed gamma", title="stacked replicas")
-    figure.colorbar(image, label="mean fidelity while learning")
+    chance = environment(settings.map_file).random_fidelity()
+    figure, axes = plots.figure(2, 2, f"The device is {device}", (4.6, 3.5))
+    for panel, (title, agents) in zip(axes, PANELS.items(), strict=False):
+        plots.band(panel, shown[shown.agent.isin(agents)], "step", "fidelity", "agent")
+        panel.axhline(chance, color="grey", linestyle=":", label="random")
+        panel.set(title=title, xlabel="samples", ylim=(0, 1.02))
+        panel.legend(loc="lower right", ncols=2, fontsize="x-small")
+    draw_map(axes[-1], table[stacked])
     yield "fidelity", figure
 
-    final = shown[shown.step == settings.n_steps]
-    yield "final", summarise(final, "agent", "fidelity")
+    yield "final", summarise(shown[shown.step == settings.n_steps], "agent", "fidelity")
     by_run = shown.groupby(["agent", "run"]).fidelity.mean()
-    pairs = [
-        ("stacked Chimera", other) for other in ("RBM", "neural Q", "SA Chimera", "SQA Chimera")
+    claims = [
+        {"claim": f"{agent} beats {other}"} | difference(by_run[agent], by_run[other])
+        for agent, others in CLAIMS.items()
+        for other in others
     ]
-    pairs += [
-        ("SQA Chimera", other)
-        for other in ("SA Chimera", "exact classical Chimera", "RBM", "neural Q")
-    ]
-    yield (
-        "claims",
-        pd.DataFrame(
-            [{"claim": f"{a} beats {b}"} | difference(by_run[a], by_run[b]) for a, b in pairs]
-        ),
-    )
+    yield "claims", pd.DataFrame(claims)
 
 
 if __name__ == "__main__":
