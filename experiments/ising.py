@@ -25,7 +25,7 @@ class Settings:
     temperatures: tuple[float, ...] = (1.6, 1.9, 2.1, 2.269, 2.5, 2.8, 3.4)
     n_hidden: int = 64
     n_rows: int = 100_000
-    n_updates: int = 4000
+    n_updates: int = 12_000
     n_draws: int = 50_000
 
 
@@ -34,7 +34,7 @@ PRESETS = {
         "n_seeds": 2, "side": 4, "temperatures": (1.6, 2.269, 3.4), "n_hidden": 16,
         "n_rows": 20_000, "n_updates": 1000,
     },
-    "paper": {"n_seeds": 10, "n_updates": 20_000},
+    "paper": {"n_seeds": 10, "n_updates": 60_000},
 }  # fmt: skip
 
 
@@ -98,7 +98,7 @@ def grid(s):
     shared = {name: getattr(s, name) for name in names}
     for seed in range(s.seed, s.seed + s.n_seeds):
         for temperature in s.temperatures:
-            cost = s.n_updates * s.n_hidden / 20_000
+            cost = s.n_updates * s.n_hidden / 50_000
             yield Trial(learn, cost, temperature=temperature, seed=seed, **shared)
 
 

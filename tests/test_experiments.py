@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+import qbm
 from tests.reference import all_spins
 
 FOLDER = Path(__file__).parent.parent / "experiments"
@@ -82,6 +83,16 @@ def test_the_exact_values_and_draws_of_the_ising_model(rng):
     for temperature in (3.0, 3.3):
         drawn = script["measured"](script["exact_draws"](3, temperature, 100_000, rng), 3, 3.0)
         assert (list(drawn.values()) == pytest.approx(truth, rel=0.01)) == (temperature == 3.0)
+
+
+def test_crawford_learns_in_the_users_own_maze(cli, tmp_path):
+    (tmp_path / "maze.txt").write_bytes("R..P\r\n.#..\r\n".encode("utf-8-sig"))
+    options = "--map-file maze.txt --n-hidden 4 --out out --jobs 1 " + TINY["crawford2016"]
+    cli("reproduce", "crawford2016", *options.split())
+    trials = qbm.study.load(tmp_path / "out").where("learn", part="curves")
+    assert {trial.arrays["policy"].shape[-1] for trial in trials} == {7}
+    (tmp_path / "maze.txt").write_text("R.\n.")
+    assert "Line 2" in cli("reproduce", "crawford2016", *options.split(), status=2).stderr
 
 
 def test_no_arm_of_crawford_replaces_another():
