@@ -27,6 +27,7 @@ TINY = {
     "dvae": "--preset quick --n-updates 10 --n-seeds 2",
     "hardware": "--sampler virtual-qpu:budget=0.6,size=4 --n-hidden 3 --n-hidden-on-chip 3",
     "ising": "--side 3 --n-updates 5 --n-rows 500 --n-draws 100",
+    "labels": "--label-counts 60 --n-updates 2",
     "levit2017": "--n-steps 2 --gammas 0.5 --sampler virtual-qpu:size=3",
     "mnist": "--n-updates 16 --n-ais-steps 50 --models small,deep",
     "modes": "--n-updates 3 --widths 6 --n-spin-rows 100 --other-samplers []"

@@ -184,13 +184,14 @@ def hold_out(rows: Any, labels: Any, fraction: float, seed: int) -> list[tuple[A
     return [part(~held), part(held)]
 
 
-def load(name: PathLike, validation: float = 0.0) -> Dataset:
+def load(name: PathLike, validation: float = 0.0, label: str | None = None) -> Dataset:
     """A data set by its name; or a file, with a fifth of its rows to test unless it has its own.
 
-    If it has no validation rows, this share of the training rows become those.
+    If it has no validation rows, this share of the training rows become those. `label` names a
+    table's column of labels.
     """
     check_number("validation", validation, high=0.9)
-    data = Source(str(name)).split()
+    data = Source(str(name), label).split()
     if not validation or data.validation is not None:
         return data
     (train, labels), (held, held_labels) = hold_out(data.train, data.train_labels, validation, 1)
