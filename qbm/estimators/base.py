@@ -143,6 +143,9 @@ class Estimator(HoldsSampler, Reports):
     def _held_out_score(self, state: State, data: Data) -> Estimate:
         raise NotImplementedError
 
+    def _trial_score(self, state: State, data: Data) -> float:
+        return self._held_out_score(state, data).value
+
     def _may_overfit(self, data: Data) -> bool:
         """Whether to choose the weight decay by a trial."""
         return data.rows.kinds is not None
@@ -277,9 +280,9 @@ class Estimator(HoldsSampler, Reports):
         kept, held_out = data.weighted(weights), data.only(indices)
         self._trial = try_decays(
             lambda decay: self._last_stage(earlier, None, kept, recipes.trial_course(self, decay)),
-            lambda state: self._held_out_score(state, held_out).value,
+            lambda state: self._trial_score(state, held_out),
             rows.n_counted,
-            afresh=self._role == "network",
+            is_network=self._role == "network",
             # Neighbouring decays differ by about a nat from row to row, so less than this is noise.
             tolerance=0.0 if is_classifier(self) else len(indices) ** -0.5,
         )

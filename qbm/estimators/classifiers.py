@@ -373,13 +373,15 @@ class DBNClassifier(Classifier):
     ) -> Stage:
         classic, rbms = self.recipe == "classic", [Machine.from_state(state) for state in earlier]
         first = unnest("first", start) if start and not rbms else rbms[0].to_state()
-        enough = max(30, 3000 // -(-data.rows.n_rows // 100))
-        n_epochs = enough if self.n_epochs is None else self.n_epochs
+        enough = 3000 // -(-data.rows.n_rows // 100)
+        n_epochs = max(30, enough) if self.n_epochs is None else self.n_epochs
+        if course.name == "trial":  # in fewer batches, a network may not leave its first plateau
+            n_epochs = min(n_epochs, max(enough, -(-n_epochs // 4)))
         return BackpropagationStage(
             rbms,
             filled_rows(Machine.from_state(first), data.rows),
             self._one_hot(data.classes),
-            -(-n_epochs // 4) if course.name == "trial" else n_epochs,
+            n_epochs,
             self.backprop_rate or (0.1 if classic else 0.01),
             course.weight_decay,
             self.ridge,
@@ -387,6 +389,11 @@ class DBNClassifier(Classifier):
             self.seed_,
             start if start and not rbms else nest("first", first),
         )
+
+    def _trial_score(self, state: State, data: Data) -> float:
+        """Minus the Brier score: by the logarithm, a few sure errors make a constant look best."""
+        errors = np.exp(self._log_probabilities(state, data.rows)) - self._one_hot(data.classes)
+        return -float(np.average((errors**2).sum(axis=1), weights=data.rows.weights))
 
     def _scorer(self, state: State) -> Callable[[Array], Array]:
         first, layers = Machine.from_state(unnest("first", state)), layers_of(state)

@@ -39,31 +39,37 @@ def try_decays(
     stage: Callable[[float], Stage],
     score: Callable[[State], float],
     n_rows: int,
-    afresh: bool,
+    is_network: bool,
     tolerance: float,
 ) -> list[dict[str, Any]]:
     """A record for each decay tried. `stage(decay)` must repeat its schedule past its length.
 
     The strongest decay whose score is within `tolerance` of the best is "chosen".
-    Each starts `afresh` for a network, which does not come back from a decay that was too strong.
+
+    Too strong a decay takes a network to a constant, from which it does not come back, and a longer
+    run can fall where a short one stood. So a network starts afresh at each decay, and of the best
+    decay's two neighbours, the weaker is chosen in its place if it scores above the stronger.
     """
     records: list[dict[str, Any]] = []
     state: State = {}
     with progress_bar(SECONDS_BEFORE_A_BAR) as show:
         for k, strength in enumerate(_STRENGTHS):
             started, built = time.process_time(), stage(strength / n_rows)
-            state, length = built.start() if afresh or not k else state, built.length({})
+            state, length = built.start() if is_network or not k else state, built.length({})
             for step in range(length):
                 show("Choosing the weight decay", k * length + step, len(_STRENGTHS) * length)
-                state = built.update(state, step if afresh else k * length + step)
+                state = built.update(state, step if is_network else k * length + step)
             records.append({"weight_decay": strength / n_rows, "score": score(state)})
             records[-1]["cpu_seconds"] = time.process_time() - started
             best = max(record["score"] for record in records)
             clearly_less = best - _CLEARLY * min(abs(best), 1)
             if k >= _PATIENCE and all(r["score"] < clearly_less for r in records[-_PATIENCE:]):
                 break
-    chosen = next(record for record in records if record["score"] >= best - tolerance)
-    return [record | {"chosen": record is chosen} for record in records]
+    scores = [record["score"] for record in records]
+    chosen = next(k for k, found in enumerate(scores) if found >= best - tolerance)
+    if is_network and 0 < chosen < len(scores) - 1 and scores[chosen + 1] > scores[chosen - 1]:
+        chosen += 1
+    return [record | {"chosen": k == chosen} for k, record in enumerate(records)]
 
 
 def best_of(records: list[dict[str, Any]]) -> dict[str, Any]:
