@@ -19,6 +19,7 @@ from qbm.training.stages import Stage
 
 FEWEST_ROWS = 20
 _STRENGTHS = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)  # the decay times the number of rows
+_WEAKER = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)  # for a network that has not yet learned twice
 _ONE_IN = 5
 _PATIENCE = 2
 _CLEARLY = 0.05  # as a share of the best score, or in nats if that is less
@@ -35,6 +36,18 @@ def held_out_rows(
     return order[step - 1 :: step]
 
 
+def _is_clearly_less(score: float, other: float) -> bool:
+    return score < other - _CLEARLY * min(abs(other), 1)
+
+
+def _is_at_the_edge(scores: list[float], k: int) -> bool:
+    """Whether the decay k is the first that learned, or a stronger one costs more than a weaker."""
+    if not 0 < k < len(scores) - 1:
+        return False
+    before, here = (_is_clearly_less(scores[0], score) for score in scores[k - 1 : k + 1])
+    return (here and not before) or scores[k + 1] > scores[k - 1]
+
+
 def try_decays(
     stage: Callable[[float], Stage],
     score: Callable[[State], float],
@@ -47,28 +60,30 @@ def try_decays(
     The strongest decay whose score is within `tolerance` of the best is "chosen".
 
     Too strong a decay takes a network to a constant, from which it does not come back, and a longer
-    run can fall where a short one stood. So a network starts afresh at each decay, and of the best
-    decay's two neighbours, the weaker is chosen in its place if it scores above the stronger.
+    run can fall where a short one stood. So a network starts afresh at each decay, and takes the next
+    weaker one if the best is at the edge of that fall.
     """
     records: list[dict[str, Any]] = []
     state: State = {}
     with progress_bar(SECONDS_BEFORE_A_BAR) as show:
-        for k, strength in enumerate(_STRENGTHS):
+        for k, strength in enumerate(_STRENGTHS + _WEAKER * is_network):
+            if k >= len(_STRENGTHS) and _is_clearly_less(records[0]["score"], records[-2]["score"]):
+                break
             started, built = time.process_time(), stage(strength / n_rows)
             state, length = built.start() if is_network or not k else state, built.length({})
+            n_tried = max(k + 1, len(_STRENGTHS))
             for step in range(length):
-                show("Choosing the weight decay", k * length + step, len(_STRENGTHS) * length)
+                show("Choosing the weight decay", k * length + step, n_tried * length)
                 state = built.update(state, step if is_network else k * length + step)
             records.append({"weight_decay": strength / n_rows, "score": score(state)})
             records[-1]["cpu_seconds"] = time.process_time() - started
             best = max(record["score"] for record in records)
-            clearly_less = best - _CLEARLY * min(abs(best), 1)
-            if k >= _PATIENCE and all(r["score"] < clearly_less for r in records[-_PATIENCE:]):
+            latest = records[-_PATIENCE:]
+            if k >= _PATIENCE and all(_is_clearly_less(r["score"], best) for r in latest):
                 break
     scores = [record["score"] for record in records]
     chosen = next(k for k, found in enumerate(scores) if found >= best - tolerance)
-    if is_network and 0 < chosen < len(scores) - 1 and scores[chosen + 1] > scores[chosen - 1]:
-        chosen += 1
+    chosen += is_network and _is_at_the_edge(scores, chosen)
     return [record | {"chosen": k == chosen} for k, record in enumerate(records)]
 
 

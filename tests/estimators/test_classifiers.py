@@ -24,6 +24,20 @@ def test_raw_iris_with_text_labels(model):
     assert model.predict_proba(IRIS.test).sum(axis=1) == pytest.approx(1)
 
 
+@pytest.mark.parametrize(("contrast", "seed"), [(0.3, 1), (0.15, 2), (0.15, 3)])
+def test_no_weight_decay_leaves_a_network_at_a_constant(contrast, seed):
+    rng, labels = np.random.default_rng(seed), np.arange(1060) % 10
+    rows = 0.3 + contrast * (rng.random((10, 32))[labels] + rng.normal(0, 0.45, (1060, 32)))
+    rows = rows.clip(0, 1)
+
+    def accuracy(decay):
+        model = qbm.DBNClassifier(sampler="cd", n_updates=200, random_state=seed)
+        model.set_params(weight_decay=decay).fit(rows[:60], labels[:60])
+        return model.score(rows[60:], labels[60:])
+
+    assert accuracy(None) > 0.4 and accuracy(0.01) < 0.15
+
+
 def test_the_generative_objective_classifies_digits():
     digits = qbm.data.load("digits")
     model = qbm.RBMClassifier(32, "generative", sampler="gibbs", n_updates=500, random_state=0)
