@@ -129,7 +129,7 @@ def report(settings, results):
         plots.band(panel, shown[shown.agent.isin(agents)], "step", "fidelity", "agent")
         panel.axhline(chance, color="grey", linestyle=":", label="random")
         panel.set(title=title, xlabel="samples", ylim=(0, 1.02))
-        panel.legend(loc="lower right", ncols=2, fontsize="x-small")
+        panel.legend(loc="lower right", ncols=len(agents) // 2, fontsize="x-small")
     draw_map(axes[-1], table[stacked])
     yield "fidelity", figure
 
