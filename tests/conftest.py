@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 
 import numpy as np
@@ -10,6 +11,14 @@ from qbm.cli.main import app
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def usual_signals():
+    """A job in the background, or under nohup, begins with some signals ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

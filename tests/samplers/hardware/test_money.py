@@ -11,7 +11,6 @@ import subprocess
 import sys
 import time
 import traceback
-from functools import partial
 
 import dimod
 import numpy as np
@@ -88,11 +87,7 @@ def test_a_request_that_is_still_on_its_way_is_waited_for(server, monkeypatch, t
 
 @pytest.mark.parametrize("cancelling", [None, 500])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_cancels_what_is_pending(number, cancelling, server, request):
-    # A job in the background, or under nohup, begins with some signals ignored.
-    usual = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
-    request.addfinalizer(partial(signal.signal, number, signal.signal(number, usual)))
-
+def test_a_signal_cancels_what_is_pending(number, cancelling, server):
     def stuck():
         next_poll = "poll", server.counts["poll"] + 1
         server.faults[next_poll] = lambda: os.kill(os.getpid(), number)
