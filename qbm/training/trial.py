@@ -60,8 +60,8 @@ def try_decays(
     The strongest decay whose score is within `tolerance` of the best is "chosen".
 
     Too strong a decay takes a network to a constant, from which it does not come back, and a longer
-    run can fall where a short one stood. So a network starts afresh at each decay, and takes the next
-    weaker one if the best is at the edge of that fall.
+    run can fall where a short one stood. So a network starts afresh at each decay, and takes the
+    next weaker one if the best is at the edge of that fall.
     """
     records: list[dict[str, Any]] = []
     state: State = {}
