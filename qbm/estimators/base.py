@@ -41,7 +41,7 @@ from qbm.training.loop import Record
 from qbm.training.planning import plan_stages, updates_within
 from qbm.training.run import MODEL_FILE, Run
 from qbm.training.stages import Stage
-from qbm.training.trial import FEWEST_ROWS, held_out_rows, try_decays
+from qbm.training.trial import FEWEST_ROWS, held_out_rows, noise, try_decays
 
 DEFAULT_UPDATES = 2000
 Callback = Callable[[Any, Record], bool | None]
@@ -143,8 +143,8 @@ class Estimator(HoldsSampler, Reports):
     def _held_out_score(self, state: State, data: Data) -> Estimate:
         raise NotImplementedError
 
-    def _trial_score(self, state: State, data: Data) -> float:
-        return self._held_out_score(state, data).value
+    def _judge_decay(self, state: State, data: Data) -> dict[str, float]:
+        return {"score": self._held_out_score(state, data).value}
 
     def _may_overfit(self, data: Data) -> bool:
         """Whether to choose the weight decay by a trial."""
@@ -280,11 +280,10 @@ class Estimator(HoldsSampler, Reports):
         kept, held_out = data.weighted(weights), data.only(indices)
         self._trial = try_decays(
             lambda decay: self._last_stage(earlier, None, kept, recipes.trial_course(self, decay)),
-            lambda state: self._trial_score(state, held_out),
+            lambda state: self._judge_decay(state, held_out),
             rows.n_counted,
             is_network=self._role == "network",
-            # Neighbouring decays differ by about a nat from row to row, so less than this is noise.
-            tolerance=0.0 if is_classifier(self) else len(indices) ** -0.5,
+            tolerance=lambda scores: noise(scores, len(indices), is_classifier(self)),
         )
 
     def _take_sampler(self) -> None:

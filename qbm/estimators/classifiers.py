@@ -42,6 +42,7 @@ from qbm.support.state import State, nest, unnest
 from qbm.training.backpropagation import BackpropagationStage
 from qbm.training.objectives import Discriminative, Generative, Objective, each_class, guessed
 from qbm.training.stages import Stage
+from qbm.training.trial import best_of
 
 MAX_CLASSES = 1000
 # In widths of a column's training range, beyond its ends.
@@ -390,16 +391,23 @@ class DBNClassifier(Classifier):
             start if start and not rbms else nest("first", first),
         )
 
-    def _trial_score(self, state: State, data: Data) -> float:
-        """Minus the Brier score: by the logarithm, a few sure errors make a constant look best."""
-        errors = np.exp(self._log_probabilities(state, data.rows)) - self._one_hot(data.classes)
-        return -float(np.average((errors**2).sum(axis=1), weights=data.rows.weights))
+    def _judge_decay(self, state: State, data: Data) -> dict[str, float]:
+        """With the factor on the outputs that suits these rows: a network tends to be too sure."""
+        outputs, truth = self._log_probabilities(state, data.rows), self._one_hot(data.classes)
+
+        def score(factor: float) -> float:
+            found = log_softmax(factor * outputs, axis=1)[truth]
+            return float(np.average(found, weights=data.rows.weights))
+
+        sharpness = max(np.geomspace(1, 0.01, 41).tolist(), key=score)
+        return {"score": score(sharpness), "sharpness": sharpness}
 
     def _scorer(self, state: State) -> Callable[[Array], Array]:
         first, layers = Machine.from_state(unnest("first", state)), layers_of(state)
+        sharpness = best_of(self._trial).get("sharpness", 1.0) if self._trial else 1.0
 
         def scores(inputs: Array) -> Array:
-            sums = forward(layers, filled_rows(first, Rows(inputs)).matrix)[-1]
+            sums = sharpness * forward(layers, filled_rows(first, Rows(inputs)).matrix)[-1]
             return -np.logaddexp(0, -sums) if self._fitted_recipe == "classic" else sums
 
         return scores

@@ -36,6 +36,17 @@ def held_out_rows(
     return order[step - 1 :: step]
 
 
+def noise(scores: list[float], n_held_out: int, classifies: bool) -> float:
+    """How far under the best a score may lie by luck.
+
+    From row to row, neighbouring decays differ by about a nat, or by half of a classifier's loss.
+    A classifier keeps at least half of its gain over the strongest decay, which may learn nothing.
+    """
+    if not classifies:
+        return float(n_held_out**-0.5)
+    return float(min(-max(scores) / n_held_out**0.5, max(scores) - scores[0]) / 2)
+
+
 def _is_clearly_less(score: float, other: float) -> bool:
     return score < other - _CLEARLY * min(abs(other), 1)
 
@@ -50,14 +61,14 @@ def _is_at_the_edge(scores: list[float], k: int) -> bool:
 
 def try_decays(
     stage: Callable[[float], Stage],
-    score: Callable[[State], float],
+    judge: Callable[[State], dict[str, float]],
     n_rows: int,
     is_network: bool,
-    tolerance: float,
+    tolerance: Callable[[list[float]], float],
 ) -> list[dict[str, Any]]:
     """A record for each decay tried. `stage(decay)` must repeat its schedule past its length.
 
-    The strongest decay whose score is within `tolerance` of the best is "chosen".
+    `judge` gives a "score". The strongest decay within `tolerance(scores)` of the best is "chosen".
 
     Too strong a decay takes a network to a constant, from which it does not come back, and a longer
     run can fall where a short one stood. So a network starts afresh at each decay, and takes the
@@ -75,14 +86,14 @@ def try_decays(
             for step in range(length):
                 show("Choosing the weight decay", k * length + step, n_tried * length)
                 state = built.update(state, step if is_network else k * length + step)
-            records.append({"weight_decay": strength / n_rows, "score": score(state)})
+            records.append({"weight_decay": strength / n_rows} | judge(state))
             records[-1]["cpu_seconds"] = time.process_time() - started
             best = max(record["score"] for record in records)
             latest = records[-_PATIENCE:]
             if k >= _PATIENCE and all(_is_clearly_less(r["score"], best) for r in latest):
                 break
     scores = [record["score"] for record in records]
-    chosen = next(k for k, found in enumerate(scores) if found >= best - tolerance)
+    chosen = next(k for k, found in enumerate(scores) if found >= best - tolerance(scores))
     chosen += is_network and _is_at_the_edge(scores, chosen)
     return [record | {"chosen": k == chosen} for k, record in enumerate(records)]
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -24,7 +25,7 @@ def test_raw_iris_with_text_labels(model):
     assert model.predict_proba(IRIS.test).sum(axis=1) == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("contrast", "seed"), [(0.3, 1), (0.15, 2), (0.15, 3)])
+@pytest.mark.parametrize(("contrast", "seed"), [(0.3, 1), (0.15, 3), (0.05, 1)])
 def test_no_weight_decay_leaves_a_network_at_a_constant(contrast, seed):
     rng, labels = np.random.default_rng(seed), np.arange(1060) % 10
     rows = 0.3 + contrast * (rng.random((10, 32))[labels] + rng.normal(0, 0.45, (1060, 32)))
@@ -35,7 +36,19 @@ def test_no_weight_decay_leaves_a_network_at_a_constant(contrast, seed):
         model.set_params(weight_decay=decay).fit(rows[:60], labels[:60])
         return model.score(rows[60:], labels[60:])
 
-    assert accuracy(None) > 0.4 and accuracy(0.01) < 0.15
+    assert accuracy(None) > 0.3 + contrast and accuracy(0.01) < 0.15
+
+
+@pytest.mark.parametrize(
+    ("model", "seed"),
+    [(qbm.RBMClassifier(sampler="sa"), 16), (qbm.DBNClassifier(sampler="cd", n_updates=500), 19)],
+)
+def test_few_noisy_rows_leave_a_classifier_better_than_a_coin(model, seed, rng):
+    rows = rng.normal(size=(2150, 10))
+    labels = rows[:, 0] + rows[:, 1] + rng.logistic(size=2150) > 0
+    train, test = np.split(np.random.default_rng(seed).permutation(2150), [150])
+    model.set_params(random_state=seed).fit(rows[train], labels[train])
+    assert log_loss(labels[test], model.predict_proba(rows[test])) < np.log(2)
 
 
 def test_the_generative_objective_classifies_digits():
