@@ -5,6 +5,7 @@ neal, has nothing to calibrate and gets one arm.
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import networkx as nx
 import pandas as pd
@@ -14,10 +15,11 @@ from qbm import plots
 from qbm.study import Study, Trial, difference, summarise
 
 CALIBRATIONS = {
-    "no calibration": "beta=1,track=false",
-    "fixed": "track=false",
-    "tracked": "track=true",
+    "no calibration": {"beta": 1, "track": False},
+    "fixed": {"track": False},
+    "tracked": {"track": True},
 }
+PATTERNS = "bars-and-stripes"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Settings:
     sampler: str = "virtual-qpu"
     seed: int = 0
     n_seeds: int = 5
+    data: str = PATTERNS
+    n_hidden: int = 16  # of the full RBM
     n_updates: int = 1000
     graphs: tuple[str, ...] = ("chimera", "full")  # the paper's, as recalled, and a whole RBM
 
@@ -36,23 +40,19 @@ PRESETS = {
 
 
 def grid(s):
+    for graph in s.graphs:
+        if graph not in ("chimera", "full"):
+            raise qbm.InputError(f"A graph is 'chimera' or 'full', not {graph!r}.")
+    if qbm.data.load(s.data).train.shape[1] != 16 and "chimera" in s.graphs:
+        raise qbm.InputError("The Chimera graph takes 16 columns. For others, pass --graphs full.")
     arms = {s.sampler: s.sampler}
     if hasattr(qbm.samplers.resolve(s.sampler), "track"):
-        joint = "," if "=" in s.sampler else ":"
-        arms = {arm: s.sampler + joint + options for arm, options in CALIBRATIONS.items()}
+        arms = {arm: qbm.samplers.configure(s.sampler, **own) for arm, own in CALIBRATIONS.items()}
+    shared = {"data": s.data, "n_hidden": s.n_hidden, "n_updates": s.n_updates}
     for arm, sampler in (arms | {"CD-1": "cd", "CD-100": "cd:n_sweeps=100"}).items():
-        for graph in s.graphs:
-            for seed in range(s.seed, s.seed + s.n_seeds):
-                cost = s.n_updates * (0.001 if arm.startswith("CD") else 0.005)
-                yield Trial(
-                    fit,
-                    cost,
-                    arm=arm,
-                    graph=graph,
-                    sampler=sampler,
-                    n_updates=s.n_updates,
-                    seed=seed,
-                )
+        cost = s.n_updates * (0.001 if arm.startswith("CD") else 0.005)
+        for graph, seed in product(s.graphs, range(s.seed, s.seed + s.n_seeds)):
+            yield Trial(fit, cost, arm=arm, graph=graph, sampler=sampler, seed=seed, **shared)
 
 
 def four_cells():
@@ -71,18 +71,15 @@ def four_cells():
     return graph, visible
 
 
-def fit(arm, graph, sampler, n_updates, seed):
+def fit(arm, graph, sampler, data, n_hidden, n_updates, seed):
     training = {"sampler": qbm.samplers.without_population(sampler), "n_updates": n_updates}
     training |= {"recipe": "centred", "weight_decay": 1e-4, "n_reports": 20, "random_state": seed}
-    if graph not in ("chimera", "full"):
-        raise qbm.InputError(f"A graph is 'chimera' or 'full', not {graph!r}.")
-    model = (
-        qbm.RBM(16, **training)
-        if graph == "full"
-        else qbm.BoltzmannMachine(*four_cells(), **training)
-    )
-    patterns = qbm.data.bars_and_stripes()
-    history = model.fit(patterns, validation=patterns).history_
+    if graph == "full":
+        model = qbm.RBM(n_hidden, numbers="codes", **training)
+    else:
+        model = qbm.BoltzmannMachine(*four_cells(), numbers="codes", **training)
+    rows = qbm.data.load(data)
+    history = model.fit(rows.train, validation=rows.test).history_
     return history.rename(columns={"validation": "log_likelihood"}).drop(columns="cpu_seconds")
 
 
@@ -91,12 +88,15 @@ def report(settings, results):
         results["fit"],
         settings.sampler + " (simulated)" * ("virtual" in settings.sampler),
     )
-    figure, axes = plots.figure(len(settings.graphs), 2, f"Bars and stripes on {device}")
+    name = "Bars and stripes" if settings.data == PATTERNS else settings.data
+    figure, axes = plots.figure(len(settings.graphs), 2, f"{name} on {device}")
     for graph, left, right in zip(settings.graphs, axes[::2], axes[1::2], strict=True):
         rows = table[table.graph == graph]
         plots.band(left, rows, "update", "log_likelihood", "arm")
-        left.axhline(-3.401, color="grey", linestyle=":", label="optimum")
-        left.set(title=f"{graph} graph", ylim=(-12, -3), ylabel="exact log-likelihood (nats)")
+        left.set(title=f"{graph} graph", ylabel="log-likelihood (nats)")
+        if settings.data == PATTERNS:
+            left.axhline(-3.401, color="grey", linestyle=":", label="optimum")
+            left.set(ylim=(-12, -3), ylabel="exact log-likelihood (nats)")
         if "beta" in rows:
             plots.band(right, rows.dropna(subset="beta"), "update", "beta", "arm")
             right.set(ylabel="assumed beta", ylim=0)

@@ -23,7 +23,7 @@ class Settings:
     n_seeds: int = 3
     side: int = 8  # up to 10
     temperatures: tuple[float, ...] = (1.6, 1.9, 2.1, 2.269, 2.5, 2.8, 3.4)
-    n_hidden: int = 64
+    n_hidden: int = 128  # one for each bond is enough to hold the lattice exactly
     n_rows: int = 100_000
     n_updates: int = 12_000
     n_draws: int = 50_000
@@ -31,7 +31,7 @@ class Settings:
 
 PRESETS = {
     "quick": {
-        "n_seeds": 2, "side": 4, "temperatures": (1.6, 2.269, 3.4), "n_hidden": 16,
+        "n_seeds": 2, "side": 4, "temperatures": (1.6, 2.269, 3.4), "n_hidden": 32,
         "n_rows": 20_000, "n_updates": 1000,
     },
     "paper": {"n_seeds": 10, "n_updates": 60_000},

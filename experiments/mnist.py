@@ -20,84 +20,91 @@ PUBLISHED = {
 
 @dataclass(frozen=True)
 class Settings:
-    sampler: str = "gibbs:n_sweeps=8"
+    sampler: str = "sa"
     seed: int = 0
     models: tuple[str, ...] = ("small", "thresholded", "stochastic", "deep")
-    data: str = "mnist"
+    data: str = "mnist"  # or an array of your own, with values from 0 to 1
     n_hidden: int = 500
     n_top: int = 1000
-    n_updates: int = 48_000
-    learning_rate: float = 0.003
+    n_updates: int = 140_000  # a quarter of them for the thresholded and the deep machine
+    learning_rate: float = 0.002
     n_ais_steps: int = 100_000
 
 
 PRESETS = {
     "quick": {
-        "data": "digits", "n_hidden": 32, "n_top": 32, "n_updates": 1600, "learning_rate": 0.02,
+        "data": "digits", "n_hidden": 32, "n_top": 32, "n_updates": 2400, "learning_rate": 0.02,
         "n_ais_steps": 3000,
     },
-    "paper": {"n_updates": 300_000, "n_ais_steps": 500_000},
+    "paper": {"n_updates": 600_000, "n_ais_steps": 500_000},
 }  # fmt: skip
 
 
-def grid(settings):
-    s, is_mnist = settings, settings.data == "mnist"
-    thresholded = {"train": s.data, "test": s.data, "weight_decay": 1e-4}
-    # Training redraws each grey image's pixels at every update. The test set is drawn once.
-    redrawn = {
-        "train": f"{s.data}-grey",
-        "test": "mnist-stochastic" if is_mnist else f"{s.data}-grey",
-        "weight_decay": 3e-5,
+def judged(model, test, minutes, n_ais_steps):
+    """A row of the table, and pictures."""
+    data, is_rbm = qbm.data.load(test), isinstance(model, qbm.RBM)
+    hidden = [model.n_hidden] if is_rbm else model.n_hidden
+    name = f"{type(model).__name__} {'-'.join(map(str, hidden))}"
+    row = {"model": name, "test": test, "training_cpu_minutes": minutes}
+    for column, method in {"forward": "ais", "reverse": "reverse-ais"}.items():
+        found = model.log_likelihood(
+            data.test, method if sum(hidden) > 20 else "exact", n_ais_steps
+        )
+        row |= {column: found.value, f"{column}_stderr": found.stderr}
+    row |= {"method": found.method.replace("reverse ", ""), "error_percent": np.nan}
+    if data.train_labels is not None:
+        train, held_out = (model.transform(x, "mean-field") for x in (data.train, data.test))
+        readout = LogisticRegression(max_iter=300).fit(train.astype("f"), data.train_labels)
+        row["error_percent"] = 100 * (1 - readout.score(held_out, data.test_labels))
+    filters = model.components_ if is_rbm else model.weights_[0].T
+    return row, {
+        "filters": filters[:36],
+        "samples": model.sample(36),
+        "shape": data.image_shape or (),
     }
-    usual = {
-        "hidden": [s.n_hidden], "n_updates": s.n_updates, "n_pretrain_updates": 0,
-        "learning_rate": s.learning_rate, "n_ais_steps": s.n_ais_steps,
-    }  # fmt: skip
-    models = {
-        "small": thresholded
-        | {"hidden": [16], "n_updates": s.n_updates // 2, "learning_rate": None},
-        "thresholded": thresholded,
-        "stochastic": redrawn,
-        "deep": redrawn
-        | {
-            "hidden": [s.n_hidden, s.n_top],
-            "n_updates": s.n_updates // 4,
-            "n_pretrain_updates": s.n_updates // 8,
-            "learning_rate": s.learning_rate * 2 / 3,
-            "n_ais_steps": s.n_ais_steps * 3 // 10,
-        },
-    }
-    for name in s.models:
-        if name not in models:
-            raise qbm.InputError(f"Unknown model {name!r}. Valid: {', '.join(models)}.")
-        cost = s.n_updates * (0.03 if is_mnist else 0.003) * (0.06 if name == "small" else 1)
-        yield Trial(machine, cost=cost, **usual | models[name], sampler=s.sampler, seed=s.seed)
 
 
-def machine(train, test, hidden, n_pretrain_updates, n_ais_steps, sampler, seed, **training):
-    training |= {"sampler": sampler, "recipe": "centred", "random_state": seed}
-    if len(hidden) == 1:
-        model = qbm.RBM(hidden[0], **training)
-    else:
-        model = qbm.DBM(tuple(hidden), n_pretrain_updates=n_pretrain_updates, **training)
-    source, data = qbm.data.load(train), qbm.data.load(test)
-    model.fit(source.train)
-    row = {
-        "model": f"{type(model).__name__} {'-'.join(map(str, hidden))}",
-        "training_cpu_minutes": model.history_["cpu_seconds"].iloc[-1] / 60,
-    }
-    exact = sum(hidden) <= 20
-    for name, method in {"forward": "ais", "reverse": "reverse-ais"}.items():
-        found = model.log_likelihood(data.test, "exact" if exact else method, n_ais_steps)
-        row |= {name: found.value, f"{name}_stderr": found.stderr}
-    row["method"] = found.method.replace("reverse ", "")
-    features, held_out = (model.transform(x, "mean-field") for x in (data.train, data.test))
-    features = features.astype(np.float32)
-    readout = LogisticRegression(max_iter=300).fit(features, data.train_labels)
-    row["error_percent"] = 100 * (1 - readout.score(held_out, data.test_labels))
-    filters = model.components_ if len(hidden) == 1 else model.weights_[0].T
-    samples = model.sample(36, n_sweeps=n_ais_steps // 5)
-    return Output(row, {"filters": filters[:36], "samples": samples, "shape": data.image_shape})
+def minutes_of(*models):
+    return sum(model.history_["cpu_seconds"].iloc[-1] for model in models) / 60
+
+
+def machine(train, test, n_top, n_ais_steps, seed, **training):
+    """An RBM; and with `n_top`, the DBM that starts from it and from a second RBM above it."""
+    rows, training = qbm.data.load(train).train, training | {"random_state": seed}
+    rbm = qbm.RBM(**training).fit(rows)
+    row, pictures = judged(rbm, test, minutes_of(rbm), n_ais_steps)
+    if not n_top:
+        return Output(row, pictures)
+    n_updates, rate = training.pop("n_updates"), training.pop("learning_rate")
+    del training["n_hidden"]
+    top = qbm.RBM(n_top, n_updates=-(-n_updates // 30), **training).fit(rbm.transform(rows))
+    dbm = qbm.DBM.from_rbms(
+        [rbm, top], n_updates=n_updates // 4, learning_rate=rate / 2, **training
+    )
+    deep_row, deep = judged(dbm.fit(rows), test, minutes_of(rbm, top, dbm), n_ais_steps // 2)
+    deep_row["top_weight_spread"] = dbm.weights_[1].std()
+    return Output([row, deep_row], pictures | {f"deep {name}": deep[name] for name in deep})
+
+
+def grid(s):
+    for name in set(s.models) - set(Settings.models):
+        raise qbm.InputError(f"Unknown model {name!r}. Valid: {', '.join(Settings.models)}.")
+    if isinstance(qbm.data.load(s.data).train, pd.DataFrame):
+        raise qbm.InputError(f"{s.data} is a table, and this study takes images: see qbm train.")
+    usual = {"train": s.data, "test": s.data, "n_hidden": s.n_hidden, "n_top": 0, "seed": s.seed}
+    usual |= {k: getattr(s, k) for k in ("sampler", "n_updates", "learning_rate", "n_ais_steps")}
+    seconds = s.n_updates * s.n_hidden / 60_000
+    if "small" in s.models:
+        yield Trial(machine, seconds / 4, **usual | {"n_hidden": 16, "learning_rate": 0.04})
+    if "thresholded" in s.models:
+        own = {"n_updates": s.n_updates // 4, "weight_decay": 1e-4}
+        yield Trial(machine, seconds / 3, **usual | own)
+    if {"stochastic", "deep"} & set(s.models):
+        # Training redraws each grey image's pixels at every update. The test set is drawn once.
+        grey = f"{s.data}-grey" if f"{s.data}-grey" in qbm.data.DATASETS else s.data
+        own = {"train": grey, "test": grey.replace("mnist-grey", "mnist-stochastic")}
+        own |= {"n_top": s.n_top * ("deep" in s.models), "weight_decay": 1.5e-5}
+        yield Trial(machine, seconds * (2 if own["n_top"] else 1), **usual | own)
 
 
 def report(settings, results):
@@ -110,10 +117,15 @@ def report(settings, results):
     yield "likelihoods", table[shown].join(pd.DataFrame(published, columns=["published", "source"]))
 
     figure, axes = plots.figure(2, len(table), size=(2.7, 2.9))
-    for k, (trial, row) in enumerate(zip(results.trials, table.itertuples(), strict=True)):
-        shape, name = tuple(trial.arrays["shape"]), f"{row.model}, {row.test}"
-        plots.images(axes[k], trial.arrays["filters"], shape, f"{name}\nfilters", signed=True)
-        plots.images(axes[len(table) + k], trial.arrays["samples"], shape, "samples")
+    pictures = [
+        [trial.arrays[f"{kind}{name}"] for name in ("filters", "samples", "shape")]
+        for trial in results.trials
+        for kind in ("", "deep ")[: len(trial.rows)]
+    ]
+    for k, (filters, samples, shape) in enumerate(pictures):
+        title, shape = f"{table.model[k]}, {table.test[k]}\nfilters", tuple(shape) or None
+        plots.images(axes[k], filters, shape, title, signed=True)
+        plots.images(axes[len(table) + k], samples, shape, "samples")
     yield "pictures", figure
 
 

@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import softmax
 
@@ -22,7 +23,8 @@ TINY = {
     "baselines": "--datasets iris --n-updates 2 --sampler sa",
     "benedetti2016": "--n-updates 4 --graphs chimera --n-seeds 1"
     " --sampler virtual-qpu:topology=chimera,size=2,dead=0",
-    "crawford2016": "--n-steps 4 --n-reports 2 --n-runs 16 --sizes 3",
+    "breadth": "--only bqm,evaluate --factors 1",
+    "crawford2016": "--n-steps 4 --n-runs 16 --sizes 3 --papers-sampler sqa:n_reads=4",
     "density": "--effort 0.001",
     "dvae": "--preset quick --n-updates 10 --n-seeds 2",
     "hardware": "--sampler virtual-qpu:budget=0.6,size=4 --n-hidden 3 --n-hidden-on-chip 3",
@@ -32,6 +34,7 @@ TINY = {
     "mnist": "--n-updates 16 --n-ais-steps 50 --models small,deep",
     "modes": "--n-updates 3 --widths 6 --n-spin-rows 100 --other-samplers []"
     " --quantum-samplers sqa",
+    "niazi2024": "--n-updates 12 --size 3 --n-copies 1 --n-validation-rows 9 --batch-size 8",
     "protocols": "--n-protocols 1 --n-steps 10 --seed 2",
     "reading": "--megabytes 0.1",
     "samplers": "--datasets bars-and-stripes --other-samplers cd --n-updates 5 --seconds 0.02",
@@ -41,7 +44,7 @@ TINY = {
 
 
 def test_no_script_is_left_out():
-    assert {path.stem for path in FOLDER.glob("*.py")} == {*TINY, "peers"}
+    assert {path.stem for path in FOLDER.glob("*.py")} == {*TINY, "peers", "workloads"}
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -96,9 +99,29 @@ def test_crawford_learns_in_the_users_own_maze(cli, tmp_path):
     assert "Line 2" in cli("reproduce", "crawford2016", *options.split(), status=2).stderr
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "options",
+    [
+        "amin2018 --n-instances 1 --n-hidden 1 --n-updates 15",
+        "benedetti2016 --sampler sa --graphs full --n-hidden 3 --n-updates 4 --n-seeds 1",
+        "mnist --models small --n-updates 4",
+        "niazi2024 --label x4 --size 2 --n-copies 1 --n-updates 12 --n-validation-rows 9",
+    ],
+    ids=lambda options: options.split()[0],
+)
+def test_a_script_takes_the_users_own_rows(options, cli, tmp_path, rng):
+    rows = rng.integers(2, size=(60, 5))
+    np.save(tmp_path / "own.npy", rows)
+    pd.DataFrame(rows).add_prefix("x").to_csv(tmp_path / "own.csv", index=False)
+    file = "own.npy" if "mnist" in options else "own.csv"
+    cli("reproduce", *options.split(), "--data", file, "--out", "out", "--jobs", 1)
+    assert all(str(tmp_path / file) in t.files for t in qbm.study.load(tmp_path / "out").trials)
+
+
 def test_no_arm_of_crawford_replaces_another():
     script = runpy.run_path(str(FOLDER / "crawford2016.py"))
     for text in ("sa:n_sweeps=500", "sqa"):
         settings = script["Settings"](sampler=text)
         used = {trial.settings.get("sampler") for trial in script["grid"](settings)}
-        assert used == {None, text, "sa", settings.quantum_sampler}
+        assert used == {None, text, "sa", settings.quantum_sampler, settings.papers_sampler}

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import qbm
 from qbm.cli import options as o
+from qbm.cli.checks import check_arguments
 from qbm.support import run_options as r
 from qbm.support.console import exit_status
 from qbm.support.errors import InputError
@@ -35,7 +36,8 @@ def _start(
 
 
 def _source(given: dict[str, Any]) -> Any:
-    """The options for data, among a command's arguments."""
+    """The options for data, among a command's arguments, which are checked first."""
+    check_arguments(given)
     from qbm.data.sources import Source
 
     found = {
@@ -222,6 +224,7 @@ def sample(
     json: r.Json = False,
 ) -> None:
     """Draw rows from a model, in the columns and values of its training data."""
+    check_arguments(locals())
     from qbm.cli import queries
 
     queries.sample(model, n, seed, given or [], beta, sampler, queries.Output(out, overwrite, json))
@@ -285,6 +288,7 @@ def audit(
     json: r.Json = False,
 ) -> None:
     """Is this a Boltzmann sampler, and at what temperature?"""
+    check_arguments(locals())
     from qbm.cli import auditing
 
     auditing.audit(sampler, model, reads, seed, out, json)

@@ -8,22 +8,14 @@ import networkx as nx
 import pandas as pd
 
 import qbm
+from qbm.cli.checks import MODELS
 from qbm.data.encoding import Encoding
 from qbm.ising.networks import in_unit_order
 from qbm.samplers import SamplerLike
 from qbm.samplers.hardware.chip import TOPOLOGIES, perfect_graph
-from qbm.support.errors import InputError, check_choice, check_count
+from qbm.support.errors import InputError, check_count
 from qbm.support.randomness import as_seed
 from qbm.support.settings import parse_settings, parse_value
-
-MODELS = {
-    "rbm": "RBM",
-    "dbm": "DBM",
-    "qbm": "QBM",
-    "bm": "BoltzmannMachine",
-    "rbm-classifier": "RBMClassifier",
-    "dbn-classifier": "DBNClassifier",
-}
 
 
 @dataclass(frozen=True)
@@ -55,7 +47,6 @@ def choose(
     model: str, hidden: str | None, updates: int | None, seed: int | None, texts: list[str] | None,
     graph: str | None = None,
 ) -> Choice:  # fmt: skip
-    check_choice("model", model, MODELS)
     settings = parse_settings(",".join(texts or []))
     for name, option in {"sampler": "--sampler", "random_state": "--seed"}.items():
         if name in settings:

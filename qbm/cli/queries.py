@@ -19,6 +19,7 @@ from qbm.data.writing import check_writable, write_file
 from qbm.estimators.base import Estimator
 from qbm.support.console import print_json, print_table, say
 from qbm.support.errors import InputError, unknown
+from qbm.support.progress import progress_bar
 from qbm.support.spreadsheets import to_csv
 
 
@@ -34,7 +35,8 @@ class Output:
 
     def write(self, table: pd.DataFrame) -> None:
         if self.file:
-            write_file(self.file, table)
+            with progress_bar(f"Writing {self.file.name}"):
+                write_file(self.file, table)
             say(f"Wrote {len(table):,} rows to {self.file}")
         if self.as_json:
             rows = json.loads(

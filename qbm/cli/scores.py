@@ -3,13 +3,12 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from qbm.support.errors import InputError
 
 
 def score(model: Any, rows: Any, labels: Any, **method: Any) -> dict[str, Any]:
-    if not is_classifier(model):
+    if hasattr(model, "log_likelihood"):
         found = model.log_likelihood(rows, **method)
         return {
             "rows": len(rows),

@@ -5,22 +5,20 @@ from pathlib import Path
 from typing import Any
 
 import qbm
-from qbm import plots
+from qbm.cli.checks import RUN_FILE
 from qbm.cli.folders import output_folder
 from qbm.cli.models import Choice
 from qbm.cli.scores import check_labelled, pictures, score
 from qbm.data import Dataset
 from qbm.data.sources import Source, hold_out
 from qbm.samplers import SamplerLike, configure, from_command_line, resolve
-from qbm.support.archive import FORMAT_VERSION
+from qbm.support.archive import CHECKPOINT_FILE, FORMAT_VERSION, MODEL_FILE
 from qbm.support.console import print_json, print_table, say
 from qbm.support.errors import InputError, check_number
 from qbm.support.files import claimed, contents, read_json, write_json
 from qbm.support.settings import parse_value
 from qbm.support.spreadsheets import write_csv
-from qbm.training.run import CHECKPOINT_FILE, MODEL_FILE
 
-RUN_FILE = "run.json"
 _RULES_SHOWN = 40
 
 
@@ -106,8 +104,6 @@ def start(run: Run, out: Path | None, as_json: bool) -> None:
 
 
 def resume(folder: Path, qpu_budget: float | None, as_json: bool) -> None:
-    if not (folder / RUN_FILE).is_file():
-        raise InputError(f"{folder} holds no {RUN_FILE}, so `qbm train` began no run there.")
     with claimed(folder):
         stored = read_json(folder / RUN_FILE)
         try:
@@ -185,10 +181,10 @@ def _finish(
         result["without_device"] = control.get("accuracy", control.get("log_likelihood"))
     drawn = {} if run.choice.classifies else pictures(model)
     shape = data.image_shape if model.encoding_ is None else None
-    figure = plots.training(
+    figure = qbm.plots.training(
         history, f"{run.choice.model} on {data.name}", image_shape=shape, **drawn
     )
-    plots.save(figure, folder / "training")
+    qbm.plots.save(figure, folder / "training")
     result |= {"out": str(folder), "statistics": model.statistics_, "encoding": _rules(model)}
     write_json(folder / "result.json", result)
     return result

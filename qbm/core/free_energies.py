@@ -162,6 +162,10 @@ class FreeEnergies:
         return self._machine.scales[self._clamp.held[: self._clamp.n_values]]
 
     @property
+    def _usual_means(self) -> Array:
+        return self._machine.centre[self._clamp.free if self._clamp else slice(None)]
+
+    @property
     def is_sampled(self) -> bool:
         return self._sampling is not None
 
@@ -190,7 +194,7 @@ class FreeEnergies:
         """For learning, which averages over many small problems and cannot check each."""
         problem, sampling, zeros = self.problem, self._sampling, np.zeros(self.problem.batch)
         if self._by_mean_field:
-            value = -mean_field_log_z(problem) / problem.beta
+            value = -mean_field_log_z(problem, self._usual_means) / problem.beta
             found = Estimates(value, zeros, "mean-field upper bound", bound="upper")
         elif sampling is None:
             found = Estimates(-exact_log_z(problem) / problem.beta, zeros, "exact")
@@ -279,7 +283,7 @@ class FreeEnergies:
     @cached_property
     def _ensemble(self) -> Ensemble:
         if self._by_mean_field:
-            return mean_field(self.problem, 10, 1e-2)
+            return mean_field(self.problem, self._usual_means, 10, 1e-2)
         if (sampling := self._sampling) is None:
             return solve(self.problem)
         starts = None

@@ -1,4 +1,4 @@
-"""The data sets that have names."""
+"""The data sets that have names. scikit-learn is slow to import, so a wrong name does without."""
 
 import itertools
 from collections.abc import Callable
@@ -8,8 +8,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from sklearn import datasets
-from sklearn.model_selection import train_test_split
 
 from qbm.data import density
 from qbm.data.mnist import coarse_grain, read_mnist
@@ -43,13 +41,18 @@ def _bars_and_stripes(name: str) -> Dataset:
 
 
 def _digits(name: str) -> Dataset:
-    pixels, labels = datasets.load_digits(return_X_y=True)
+    from sklearn.datasets import load_digits
+
+    pixels, labels = load_digits(return_X_y=True)
     images = pixels / 16 if name == "digits-grey" else (pixels > 7).astype(np.uint8)
     return Dataset(name, images[:1500], images[1500:], labels[:1500], labels[1500:], (8, 8))
 
 
 def _iris(name: str) -> Dataset:
-    iris = datasets.load_iris()
+    from sklearn.datasets import load_iris
+    from sklearn.model_selection import train_test_split
+
+    iris = load_iris()
     labels = iris.target_names[iris.target]
     split = train_test_split(iris.data, labels, test_size=50, stratify=labels, random_state=0)
     return Dataset(name, *split)

@@ -20,6 +20,7 @@ from qbm.data.levels import Reading
 from qbm.ising import Array
 from qbm.support.errors import InputError, check_choice
 from qbm.support.files import PathLike
+from qbm.support.progress import progress_bar
 
 MAX_TEXT_BYTES = 2**30  # unpacked
 MAX_ARRAY_BYTES = 16 * 2**30
@@ -68,28 +69,9 @@ def read_file(
     check_choice("separator", separator, (None, ",", ";", "|", "\t", " "))
     if not (file := Path(path)).is_file():
         raise InputError(f"There is no file at {file}.")
-    packed = file.suffix.lower() in _PACKED
-    kind = Path(file.stem if packed else file).suffix.lower()
     try:
-        for kinds, remedy in _CONVERSIONS.items():
-            if kind in kinds.split():
-                raise InputError(f"qbm cannot read {kind} files. To convert it: {remedy}.")
-        if kind not in (".npy", ".npz", ".mat", ".xlsx", ".parquet"):
-            if _is_idx(file):
-                return _idx_with_labels(file)
-            from qbm.data.text import read_text
-
-            return read_text(lambda: _unpacked(file), kind, header, decimal, separator, reading)
-        with io.BytesIO(_unpacked(file)) if packed else file.open("rb") as stream:
-            _check_size(stream, kind)
-            if kind == ".xlsx":
-                from qbm.data.workbooks import read_workbook
-
-                return read_workbook(stream, sheet, header, decimal, reading)
-            if kind in (".mat", ".parquet"):
-                return read_matlab(stream) if kind == ".mat" else _parquet(stream)
-            found = np.load(stream) if packed else np.load(file, mmap_mode="r")
-            return {"X": found} if isinstance(found, np.ndarray) else dict(found)
+        with progress_bar(f"Reading {file.name}"):
+            return _read(file, header, decimal, sheet, reading, separator)
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
     except MemoryError as error:
@@ -98,8 +80,38 @@ def read_file(
         raise InputError(f"{file} cannot be read: {error.strerror}.") from error
     except (*_DAMAGE, lzma.LZMAError) as error:
         raise InputError(
-            f"{file} is damaged, or is no {kind or 'such'} file of numbers and text: {error}"
+            f"{file} is damaged, or is no {_kind(file) or 'such'} file of numbers and text: {error}"
         ) from error
+
+
+def _kind(file: Path) -> str:
+    return Path(file.stem if file.suffix.lower() in _PACKED else file).suffix.lower()
+
+
+def _read(
+    file: Path, header: bool | None, decimal: str | None, sheet: str | None,
+    reading: Callable[[str], Reading], separator: str | None,
+) -> Any:  # fmt: skip
+    packed, kind = file.suffix.lower() in _PACKED, _kind(file)
+    for kinds, remedy in _CONVERSIONS.items():
+        if kind in kinds.split():
+            raise InputError(f"qbm cannot read {kind} files. To convert it: {remedy}.")
+    if kind not in (".npy", ".npz", ".mat", ".xlsx", ".parquet"):
+        if _is_idx(file):
+            return _idx_with_labels(file)
+        from qbm.data.text import read_text
+
+        return read_text(lambda: _unpacked(file), kind, header, decimal, separator, reading)
+    with io.BytesIO(_unpacked(file)) if packed else file.open("rb") as stream:
+        _check_size(stream, kind)
+        if kind == ".xlsx":
+            from qbm.data.workbooks import read_workbook
+
+            return read_workbook(stream, sheet, header, decimal, reading)
+        if kind in (".mat", ".parquet"):
+            return read_matlab(stream) if kind == ".mat" else _parquet(stream)
+        found = np.load(stream) if packed else np.load(file, mmap_mode="r")
+        return {"X": found} if isinstance(found, np.ndarray) else dict(found)
 
 
 def _opened(file: Path) -> Any:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from qbm.ising import Array
 from qbm.ising.ensemble import resample
@@ -48,7 +48,7 @@ class Rows:
 
     def _stored(self, indices: Array | slice) -> Array:
         part = self.matrix[indices]
-        return part.toarray() if sparse.issparse(part) else np.asarray(part)
+        return part.toarray() if scipy.sparse.issparse(part) else np.asarray(part)
 
     def take(self, indices: Array | slice) -> Array:
         values = np.array(self._stored(indices), float, order="C")
@@ -58,9 +58,16 @@ class Rows:
 
     def chunks(self, as_stored: bool = False) -> Iterator[Array]:
         """Floats or, for quick passes over unscaled data, the stored type."""
-        step = max(1, _CELLS_AT_ONCE // self.width)
-        read = self._stored if as_stored and self.scale is None else self.take
-        return (read(slice(first, first + step)) for first in range(0, self.n_rows, step))
+        read, starts = self._stored if as_stored and self.scale is None else self.take, self._starts
+        return (read(slice(first, first + starts.step)) for first in starts)
+
+    @property
+    def n_chunks(self) -> int:
+        return len(self._starts)
+
+    @property
+    def _starts(self) -> range:
+        return range(0, self.n_rows, max(1, _CELLS_AT_ONCE // self.width))
 
     def check(self, probabilities: bool = True) -> None:
         first = 0

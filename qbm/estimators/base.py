@@ -24,7 +24,8 @@ from qbm.samplers import Population, Sampler, SamplerLike
 from qbm.samplers.parameters import HoldsSampler
 from qbm.samplers.registry import for_training, without_population
 from qbm.samplers.stored import Absent
-from qbm.support.compute import serial_blas
+from qbm.support.archive import MODEL_FILE
+from qbm.support.compute import serial_blas, working
 from qbm.support.errors import (
     BudgetError,
     InputError,
@@ -39,7 +40,7 @@ from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State
 from qbm.training.loop import Record
 from qbm.training.planning import plan_stages, updates_within
-from qbm.training.run import MODEL_FILE, Run
+from qbm.training.run import Run
 from qbm.training.stages import Stage
 from qbm.training.trial import FEWEST_ROWS, held_out_rows, noise, try_decays
 
@@ -373,7 +374,7 @@ class Estimator(HoldsSampler, Reports):
             return self._stage(k, earlier, data)
 
         run.train(stage, report, self.save, self.n_reports, self.patience)
-        with serial_blas():
+        with working("Checking the fit"):
             miss = self._note_miss(stage(run.n_stages - 1, run.progress.states[:-1]))
         self._warm = None
         if miss and run.folder:  # the model was safe on disk before the check began

@@ -15,7 +15,7 @@ from qbm.ising import Array, Graph
 from qbm.models.machine import Machine
 from qbm.samplers import SamplerLike, resolve
 from qbm.samplers.account import Account
-from qbm.support.compute import serial_blas
+from qbm.support.compute import working
 from qbm.support.errors import InputError, check_count, check_positive, unknown
 from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State, unnest
@@ -69,7 +69,7 @@ class MachineEstimator(Estimator):
         chosen = None if sampler is None else resolve(sampler)
         if chosen and isinstance(sampler, str) and sampler == self.sampler:  # and so its budget
             chosen = self._charged(chosen, Account())
-        with serial_blas():
+        with working("Sampling"):
             return self._questions(beta).draw(row, n_samples, n_sweeps, chosen, rng)
 
     def _log_odds_of_units(self, spins: Array, beta: float = 1.0) -> Array:

@@ -29,7 +29,7 @@ from qbm.models.machine import Machine, stack
 from qbm.models.summing import sides, summed
 from qbm.samplers import Annealer, Sampler, SamplerLike
 from qbm.samplers.registry import for_kinds, for_training
-from qbm.support.compute import serial_blas
+from qbm.support.compute import working
 from qbm.support.errors import InputError, check_choice, check_count, check_positive
 from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State, nest, unnest
@@ -117,8 +117,11 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
 
     def _held_out_score(self, state: State, data: Data) -> Estimate:
         machine, chains = Machine.from_state(state), unnest("samplers/model", state)
-        found = Likelihood(machine, chains, self.seed_, effort=PASSING).mean(data.rows, warn=False)
-        return self._of_rows(found, data)
+        found = Likelihood(machine, chains, self.seed_, self._report_method(), effort=PASSING)
+        return self._of_rows(found.mean(data.rows, warn=False), data)
+
+    def _report_method(self) -> str:
+        return "auto"
 
     def _of_rows(self, found: Estimate, data: Data) -> Estimate:
         """From the mean ln P of the units to that of the user's rows."""
@@ -146,7 +149,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         state, step = self._run.progress.states[-1], self._run.progress.step
         course = recipes.main_course(self, data.rows)._replace(schedule=None)
         stage, started = self._last_stage((), state, data, course), time.process_time()
-        with serial_blas():
+        with working("Training"):
             state = stage.take_over(state)
             for _ in range(stage.schedule.length):
                 state, step = stage.update(state, step), step + 1
@@ -196,7 +199,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         """
         data = self._data(X).weighted(sample_weight)
         seed = self.seed_ if random_state is None else as_seed(random_state)
-        with serial_blas():
+        with working("Scoring"):
             if (method, n_steps, seed) == ("auto", None, self.seed_):
                 likelihood = self._likelihood()
             else:
@@ -210,7 +213,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
     def score_samples(self, X: Any) -> Array:
         """ln P(row) for each row, found as `log_likelihood` finds their mean."""
         data = self._data(X)
-        with serial_blas():
+        with working("Scoring"):
             return self._likelihood().per_row(data.rows) + data.log_terms
 
     def transform(self, X: Any, method: str = "auto") -> Array:
@@ -221,7 +224,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         """
         check_choice("method", method, ("auto", "mean-field"))
         rows = self._data(X).rows
-        with serial_blas():
+        with working("Transforming"):
             found = self._questions().hidden_probabilities(rows, method != "auto", self.seed_)
         return _typed_like(found, X if self.encoding_ else rows.matrix)
 
@@ -269,14 +272,17 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
             check_count("n_draws", n_draws, high=most)
         fixed = n_draws is None and random_state is None
         seed, known = self.seed_ if fixed else self._next_seed(random_state), rows.take(slice(None))
-        with serial_blas():
-            chances, draws = self._questions().complete(known, n_draws or 0, seed)
         rng, inputs = stream(seed, "levels"), self._inputs
+        holed = np.isnan(known).any(axis=1) if inputs.encoding is None else slice(None)
+        with working("Completing"):
+            chances, draws = self._questions().complete(known[holed], n_draws or 0, seed)
 
         def filled(spins: Array | None) -> Any:
             if inputs.encoding is None:
                 units = chances if spins is None else spins[:, : rows.width] > 0
-                return _typed_like(np.where(np.isnan(known), units, known), rows.matrix)
+                whole = known.copy() if n_draws else known
+                whole[holed] = np.where(np.isnan(known[holed]), units, known[holed])
+                return _typed_like(whole, rows.matrix)
             if spins is None:
                 return inputs.as_given(inputs.encoding.fill(inputs.table(X), chances))
             units = self._drawn_units(spins, rng)
@@ -344,14 +350,18 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         self._energy_offset = float(problem.energies(-np.ones((1, 1, graph.n_spins)))[0, 0])
         return self
 
-    def _take(self, problem: Problem, n_visible: int, chains: State) -> Self:
+    def _take(
+        self, problem: Problem, n_visible: int, chains: State, centre: Array | None = None
+    ) -> Self:
         """Become the machine with this classical energy. `chains` may be a population's state."""
         self.seed_, self._first_round = as_seed(self.random_state), 0
         self._trial, self._warm = [], None
         self._inputs, self._labels = Inputs(type(self).__name__, n_visible), None
         self._take_sampler()
-        reads = Annealer().draw(problem, stream(self.seed_, "centre")).spins[0]
-        machine = Machine(problem, n_visible, reads.sum(axis=0) / (len(reads) + 2))
+        if centre is None:
+            reads = Annealer().draw(problem, stream(self.seed_, "centre")).spins[0]
+            centre = reads.sum(axis=0) / (len(reads) + 2)
+        machine = Machine(problem, n_visible, centre)
         state = machine.with_gamma(self._gamma()).to_state() | nest("samplers/model", chains)
         self._run = Run(1, Progress((state,), finished=True), begun_with=self._plain_params())
         return self

@@ -11,10 +11,9 @@ import numpy as np
 from qbm.core import Clamp, Sampling, free_energy_and_grad
 from qbm.estimators import recipes
 from qbm.estimators.base import Data
-from qbm.estimators.classifiers import Classifier
-from qbm.estimators.drawing import MachineEstimator
 from qbm.estimators.generative import ordered
 from qbm.estimators.graphs import OnGraph, arranged, some_rows
+from qbm.estimators.machine_classifier import MachineClassifier
 from qbm.estimators.recipes import Course
 from qbm.evaluation.costs import enumerates
 from qbm.ising import Array, Graph
@@ -22,17 +21,17 @@ from qbm.ising.networks import index_graph, restored_label, stored_label
 from qbm.models.holes import with_means
 from qbm.models.machine import Machine
 from qbm.samplers import Annealer
-from qbm.support.errors import InputError, check_count
+from qbm.support.errors import InputError, check_choice, check_count, check_positive
 from qbm.support.randomness import stream
 from qbm.support.state import State
-from qbm.training.objectives import Generative
+from qbm.training.objectives import Generative, SampledHybrid
 from qbm.training.stages import Stage
 
 _VOTERS = Annealer(n_reads=32, n_sweeps=50)
 
 
 @dataclass(eq=False, repr=False)
-class BoltzmannClassifier(OnGraph, Classifier, MachineEstimator):
+class BoltzmannClassifier(OnGraph, MachineClassifier):
     """A model of inputs and labels together, with one binary unit per node of `graph`.
 
     A prediction clamps the inputs, and takes each class's share of the label units that are on.
@@ -54,6 +53,8 @@ class BoltzmannClassifier(OnGraph, Classifier, MachineEstimator):
     n_copies: int = 1
     data_phase: str = "auto"
     arrange: bool = False
+    objective: str = "generative"
+    generative_weight: float = 0.3
 
     _role = "network"
 
@@ -65,6 +66,8 @@ class BoltzmannClassifier(OnGraph, Classifier, MachineEstimator):
 
     def _check_model(self, data: Data) -> None:
         check_count("n_copies", self.n_copies)
+        check_choice("objective", self.objective, ("generative", "hybrid"))
+        check_positive("generative_weight", self.generative_weight)
         if data.rows.kinds:
             raise InputError(
                 "A BoltzmannClassifier has binary units only, and some columns are not"
@@ -106,7 +109,12 @@ class BoltzmannClassifier(OnGraph, Classifier, MachineEstimator):
         def take(indices: Array) -> Array:
             return self._with_labels(rows.take(indices), classes[indices])
 
-        objective = Generative(initial, course.sampler, self.data_phase)
+        shared = initial, course.sampler, self.data_phase
+        objective = (
+            SampledHybrid(*shared, rows.width, self.generative_weight)
+            if self.objective == "hybrid"
+            else Generative(*shared)
+        )
         return recipes.stage(self, initial, objective, take, rows, course)
 
     def _scorer(self, state: State) -> Callable[[Array], Array]:

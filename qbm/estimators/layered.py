@@ -15,7 +15,7 @@ from qbm.ising import Array, Graph, LayeredGraph, Problem
 from qbm.ising.bqm import variables
 from qbm.ising.networks import in_unit_order
 from qbm.models.holes import with_means
-from qbm.models.machine import Machine
+from qbm.models.machine import Machine, stack
 from qbm.models.network import recognition_layers, top_features
 from qbm.models.units import Units
 from qbm.support.errors import InputError, check_choice, check_count
@@ -195,3 +195,22 @@ class DBM(GenerativeEstimator):
         """The DBM with these energies. The variables come layer by layer, visible first."""
         labels, n_visible = visible_first(bqm, len(variables(bqm)) - sum(hidden_sizes(n_hidden)))
         return cls(n_hidden=n_hidden, **WARM | params)._adopt(bqm, labels, n_visible)
+
+    @classmethod
+    def from_rbms(cls, rbms: Sequence[RBM], **params: Any) -> Self:
+        """A stack of binary RBMs, each fitted to the `transform` of the one before it.
+
+        This is the start that `n_pretrain_updates` gives, with settings of your own for each layer.
+        `fit` goes on from it.
+        """
+        if not (len(rbms) and all(isinstance(r, RBM) and not r.encoding_ for r in rbms)):
+            raise InputError("from_rbms takes a list of RBMs that were fitted on arrays of bits.")
+        machines = [rbm.machine_ for rbm in rbms]
+        sizes = tuple(machine.graph.n_spins - machine.n_visible for machine in machines)
+        if sizes[:-1] != tuple(machine.n_visible for machine in machines[1:]):
+            raise InputError(
+                "Each RBM needs a visible unit for each hidden unit of the one before."
+            )
+        deep, model = stack(machines), cls(sizes, **WARM | params)
+        model._check_settings()
+        return model._take(deep.problem, deep.n_visible, {}, deep.centre)

@@ -67,6 +67,9 @@ class QBM(GenerativeEstimator):
         check_exact(machine.with_gamma(1.0).problem)  # it is diagonalised even at gamma = 0
         return QuantumLikelihood(self.learn_gamma)
 
+    def _report_method(self) -> str:
+        return "exact" if self.objective == "exact" else "auto"
+
     @property
     def gamma_(self) -> float:
         return self.machine_.problem.gamma

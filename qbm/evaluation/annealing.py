@@ -17,8 +17,10 @@ from qbm.evaluation.path import Path
 from qbm.evaluation.search import lowest_and_apart, quench, settled
 from qbm.ising import Array
 from qbm.ising.ensemble import normalised, resample
+from qbm.support.progress import tracked
 
 _SWEEPS_PER_JUMP = 6
+_MANY_SPINS = 500
 _MOST_JUMPS = 192
 _MOST_CENTRES = 128  # of each kind
 _MOST_COLD_CHAINS = 512
@@ -92,10 +94,17 @@ class Annealing:
         typical = states[:, self.rng.permutation(states.shape[1])[:n_each], 0]
         self.centres = np.hstack([earlier, typical])
 
+    @property
+    def _sweeps_per_jump(self) -> int:
+        """On a large sparse graph a jump costs tens of sweeps, and is seldom accepted."""
+        graph = self.path.problem.graph
+        is_costly = graph.n_spins > _MANY_SPINS and graph.n_edges < 20 * graph.n_spins
+        return _SWEEPS_PER_JUMP * (5 if is_costly and len(graph.colours) > 2 else 1)
+
     def _parts(self, n_sweeps: int) -> list[Array]:
         """The levels of each run of sweeps between two jumps."""
         n_parts = int(
-            np.clip(n_sweeps // _SWEEPS_PER_JUMP, min(12, max(n_sweeps // 2, 1)), _MOST_JUMPS)
+            np.clip(n_sweeps // self._sweeps_per_jump, min(12, max(n_sweeps // 2, 1)), _MOST_JUMPS)
         )
         ends = np.interp(
             np.linspace(0, 1, n_parts + 1), np.linspace(0, 1, len(self.knots)), self.knots
@@ -107,7 +116,7 @@ class Annealing:
         states, log_z = path.hot(n, rng), path.base_log_z()
         log_weights, families = np.zeros((len(states), n)), np.tile(np.arange(n), (len(states), 1))
         slopes = []
-        for levels in parts:
+        for levels in tracked(f"Cooling for {n_sweeps:,} sweeps", parts):
             states, gained = path.advance(states, levels, rng)
             slopes.append(np.vecdot(normalised(log_weights), gained) / (levels[-1] - levels[0]))
             log_weights += gained
@@ -136,7 +145,7 @@ class Annealing:
 
     def hold(self, states: Array, n_sweeps: int, n_jumps: int | None = None) -> Array:
         """Sweeps and jumps at the problem itself."""
-        n_jumps = n_jumps or int(np.clip(n_sweeps // _SWEEPS_PER_JUMP, 2, _MOST_JUMPS // 2))
+        n_jumps = n_jumps or int(np.clip(n_sweeps // self._sweeps_per_jump, 2, _MOST_JUMPS // 2))
         for _ in range(n_jumps):
             states = self.path.jump(states, 1, self.centres, self.rng)
             states, _ = self.path.advance(
@@ -151,7 +160,7 @@ class Annealing:
         their mean log weight, less the bias that a normal spread of modest size explains.
         """
         states, log_weights = self.cold, np.zeros(self.cold.shape[:2])
-        for levels in self._parts(n_sweeps)[::-1]:
+        for levels in tracked(f"Melting for {n_sweeps:,} sweeps", self._parts(n_sweeps)[::-1]):
             states, gained = self.path.advance(states, levels[::-1], self.rng)
             states, log_weights = (
                 self.path.jump(states, levels[0], self.centres, self.rng),

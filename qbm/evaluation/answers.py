@@ -17,6 +17,7 @@ from qbm.evaluation.costs import enumerates
 from qbm.evaluation.path import Path
 from qbm.ising import Array, Estimate, Problem
 from qbm.samplers.quantum_annealing import trotter_error
+from qbm.support.progress import tracked
 
 METHOD = "population annealing"
 MAX_SWEEPS = 2**16
@@ -213,7 +214,7 @@ def _drawn(run: Annealing, states: Array, n_draws: int, n_sweeps: int, effort: E
         np.clip(allowed * run.n_chains / run.path.cost(run.n_chains), 4, max(n_sweeps, 4))
     )
     places = run.rng.permutation(n_draws)
-    for first in range(0, n_draws, run.n_chains):
+    for first in tracked("Draws", range(0, n_draws, run.n_chains)):
         if first:
             states = run.hold(states, n_between, 2)
         chosen = places[first : first + run.n_chains]

@@ -18,7 +18,7 @@ from qbm.samplers.exact import solve
 from qbm.samplers.kernels.chains import sweep_work
 from qbm.samplers.registry import configure, for_reads
 from qbm.samplers.temperature import local_beta_ratio
-from qbm.support.compute import serial_blas
+from qbm.support.compute import working
 from qbm.support.errors import InputError, check_choice, check_count
 from qbm.support.randomness import RandomState, as_seed, stream
 
@@ -94,7 +94,7 @@ def audit(
         problem, _ = from_bqm(bqm.to_bqm() if hasattr(bqm, "machine_") else bqm, beta)
     if not problem.typical_field():
         raise InputError("The model has no biases, so its reads have no temperature.")
-    with serial_blas():
+    with working("Auditing"):
         samples, assumed, seconds = _reads(chosen, problem, rng, isinstance(bqm, str))
         return _judge(name, samples, assumed, beta, seconds, rng)
 
@@ -137,21 +137,22 @@ def _reads(
 
 def _statistics(samples: Samples) -> Array:
     spins, weights = samples.spins.astype(float), samples.weights
-    pairs = samples.problem.graph.pair_sums(spins * weights[..., None], spins)
+    pairs = samples.problem.graph.pair_sums(spins, spins, weights)
     return np.concatenate([weights[0] @ spins[0], pairs[0]])
 
 
 def _basins(problem: Problem, spins: Array) -> list[bytes]:
     """The local minimum below each read."""
-    spins, before = spins.astype(float), None
-    while before is None or (spins != before).any():
-        before = spins.copy()
+    # With the reads along the last axis of memory, a sparse graph's sums need not turn them round.
+    spins, moving = np.array(spins[0].T, float, order="C"), np.arange(spins.shape[1])
+    while len(moving):
+        part = np.ascontiguousarray(spins[:, moving])
         for colour in problem.graph.colours:
-            fields = problem.local_fields(spins, colour)
-            spins[..., colour] = np.where(
-                np.abs(fields) < 1e-9, spins[..., colour], -np.sign(fields)
-            )
-    return [row.tobytes() for row in spins[0] > 0]
+            fields = problem.local_fields(part.T[None], colour)[0].T
+            part[colour] = np.where(np.abs(fields) < 1e-9, part[colour], -np.sign(fields))
+        moved = (part != spins[:, moving]).any(axis=0)
+        spins[:, moving], moving = part, moving[moved]
+    return [row.tobytes() for row in spins.T > 0]
 
 
 class _Reference:

@@ -34,7 +34,7 @@ from qbm.samplers import DimodSampler, Neal, QuantumAnnealer, Sampler, SamplerLi
 from qbm.samplers.exact import exact_log_z
 from qbm.samplers.quantum_annealing import MAX_SLICES, trotter_error
 from qbm.samplers.registry import for_reads
-from qbm.support.compute import serial_blas
+from qbm.support.compute import working
 from qbm.support.errors import InputError, check_positive
 from qbm.support.randomness import RandomState, as_seed, stream
 
@@ -70,7 +70,7 @@ def free_energy(
     chosen = resolve("sa" if sampler is None and gamma == 0 else sampler, gamma)
     check_equilibrium(chosen)
     rng, target = stream(as_seed(random_state), "F"), tolerance * problem.n_spins
-    with serial_blas():
+    with working("Free energy"):
         state = chosen.prepare(problem, rng)
         if chosen.abilities.exact or problem.graph.n_edges == 0:
             log_z = Estimate(float(exact_log_z(problem)[0]), 0.0, "exact")

@@ -29,7 +29,9 @@ def near_rows(machine: Machine, visible: Array, rng: np.random.Generator) -> Arr
     """States of the free machine near the values `visible` (rows, n_visible)."""
     clamp = machine.visible_clamp()
     visible = with_means(machine, visible) / machine.scales[: machine.n_visible]
-    hidden = mean_field(clamp.apply(machine.problem, visible[None])).means
+    hidden = mean_field(
+        clamp.apply(machine.problem, visible[None]), machine.centre[clamp.free]
+    ).means
     return draw_spins(free_spins(machine, clamp.fill(visible, hidden)), rng)
 
 

@@ -4,7 +4,6 @@ None of these calls the training sampler, which may cost money.
 """
 
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,17 +21,20 @@ from qbm.evaluation.answers import (
     warn_of_disagreement,
 )
 from qbm.evaluation.free_energy import check_equilibrium
+from qbm.evaluation.missing import enumerable_batch
 from qbm.evaluation.path import Path, can_sweep
 from qbm.ising import Array, Problem
-from qbm.ising.ensemble import resample
+from qbm.ising.ensemble import resample, uncoupled_means
 from qbm.ising.spectrum import Spectrum, spins_of
 from qbm.models.clamping import Clamp
 from qbm.models.machine import Machine
+from qbm.models.patterns import by_count, by_pattern
 from qbm.samplers import Exact, Population, Sampler
 from qbm.samplers.exact import n_enumerated, solve
 from qbm.samplers.mean_field import mean_field
 from qbm.samplers.registry import for_training
 from qbm.support.errors import InputError
+from qbm.support.progress import progress_bar, tracked
 from qbm.support.randomness import stream
 
 _ROWS_AT_ONCE = 128
@@ -59,19 +61,25 @@ class Questions:
             raise InputError("Mean field is classical, and this model has a transverse field.")
         if rows.has_holes:
             return self._means_given(rows.take(slice(None)), 0, seed, True)[0][:, rows.width :]
-        clamp, parts, failures = Clamp(self.problem.graph, np.arange(rows.width)), [], []
-        for chunk in rows.chunks():
-            for batch in self._in_batches(chunk, clamp):
-                if by_mean_field:
-                    clamped = clamp.apply(self.problem, 2 * batch[None] - 1)
-                    parts.append(mean_field(clamped, 60, 0).means)
-                    continue
-                rng = stream(seed, "transform", len(parts))
-                found = self._clamped(clamp, 2 * batch - 1, EACH_ROW, 0, rng)
-                parts.append(found.means)
-                failures += found.gaps[~found.agreed].tolist()
+        clamp, failures = Clamp(self.problem.graph, np.arange(rows.width)), []
+        chances, step = np.empty((rows.n_rows, len(clamp.free))), self._batch_size(clamp)
+        for k, first in enumerate(tracked("Rows", range(0, rows.n_rows, step))):
+            seen = 2 * rows.take(part := slice(first, first + step)) - 1
+            if by_mean_field or not clamp.graph.n_edges:
+                clamped, usual = clamp.apply(self.problem, seen[None]), self.base[0, clamp.free]
+                means = (
+                    mean_field(clamped, np.tanh(-usual), 60, 0).means
+                    if clamp.graph.n_edges
+                    else uncoupled_means(clamped)
+                )
+            else:
+                _, means, gaps, agreed = self._clamped(
+                    clamp, seen, EACH_ROW, 0, stream(seed, "transform", k)
+                )
+                failures += gaps[~agreed].tolist()
+            chances[part] = np.clip((means + 1) / 2, 0, 1)
         warn_of_rows(failures, rows.n_rows)
-        return np.clip((np.concatenate(parts) + 1) / 2, 0, 1)
+        return chances
 
     def complete(self, rows: Array, n_draws: int, seed: int) -> tuple[Array, Array]:
         """For `rows` (rows, n_visible) with holes: P(unit = 1 | the rest of its row), and draws.
@@ -88,18 +96,29 @@ class Questions:
         chances, failures = np.pad(rows, ((0, 0), (0, self.problem.n_spins - rows.shape[1]))), []
         draws = np.zeros((len(rows), n_draws, self.problem.n_spins), np.float32)
         draws[..., : rows.shape[1]] = 2 * rows[:, None] - 1
-        holed = np.flatnonzero(np.isnan(rows).any(axis=1) | whole_rows_too)
-        patterns, pattern_of_row = np.unique(np.isnan(rows[holed]), axis=0, return_inverse=True)
-        for k, missing in enumerate(patterns):
-            clamp = Clamp(self.problem.graph, np.flatnonzero(~missing))
-            rng = stream(seed, "complete", zlib.crc32(missing.tobytes()))
-            for batch in self._in_batches(holed[pattern_of_row == k], clamp):
-                found = self._given(clamp, 2 * rows[batch][:, ~missing] - 1, EACH_ROW, n_draws, rng)
-                chances[np.ix_(batch, clamp.free)] = (found.means + 1) / 2
-                draws[np.ix_(batch, np.arange(n_draws), clamp.free)] = found.spins
-                failures += found.gaps[~found.agreed].tolist()
+        is_left: Array = np.isnan(rows).sum(axis=1) + whole_rows_too > 0
+        rng = stream(seed, "complete")
+
+        def keep(batch: Array, free: Array, found: Settled) -> None:
+            chances[batch[:, None], free], is_left[batch] = (found.means + 1) / 2, False
+            draws[batch[:, None], :, free] = found.spins.swapaxes(1, 2)
+            failures.extend(found.gaps[~found.agreed].tolist())
+            task.done += len(batch)
+
+        with progress_bar("Rows", is_left.sum()) as task:
+            if self.problem.gamma == 0:
+                for batch, free, problem in by_count(self.problem, 2 * rows - 1, enumerable_batch):
+                    keep(batch, free, _solved(problem, n_draws, rng))
+            left = np.flatnonzero(is_left)
+            for missing, alike in by_pattern(np.isnan(rows[left])):
+                clamp = Clamp(self.problem.graph, np.flatnonzero(~missing))
+                rng = stream(seed, "complete", zlib.crc32(missing.tobytes()))
+                step = self._batch_size(clamp) if len(alike) > 1 else 1
+                for batch in np.split(left[alike], range(step, len(alike), step)):
+                    seen = 2 * rows[batch][:, ~missing] - 1
+                    keep(batch, clamp.free, self._given(clamp, seen, EACH_ROW, n_draws, rng))
         warn_of_rows(failures, len(rows))
-        return chances.clip(0, 1), draws
+        return chances.clip(0, 1, out=chances), draws
 
     def draw(
         self, row: Array, n_draws: int, n_sweeps: int | None, sampler: Sampler | None,
@@ -116,17 +135,18 @@ class Questions:
         else:
             found = self._by_sampler(sampler, clamp, seen, effort, n_draws, rng)
         warn_of_draws(found, sampler)
+        if not len(clamp.held):
+            return found.spins[0]
         spins = np.empty((n_draws, self.problem.n_spins), np.int8)
         spins[:, clamp.held], spins[:, clamp.free] = np.where(seen > 0, 1, -1), found.spins[0]
         return spins
 
-    def _in_batches(self, rows: Array, clamp: Clamp) -> Iterator[Array]:
+    def _batch_size(self, clamp: Clamp) -> int:
         row = clamp.apply(self.problem, np.zeros((1, 1, len(clamp.held))))
         size = EACH_ROW.n_chains * self.problem.n_spins * (32 if self.problem.gamma else 1)
         if EACH_ROW.enumerates(row):
             size = 2 ** n_enumerated(row) if row.graph.n_edges else 1
-        step = int(np.clip(_SPINS_AT_ONCE // size, 1, _ROWS_AT_ONCE))
-        return (rows[first : first + step] for first in range(0, len(rows), step))
+        return int(np.clip(_SPINS_AT_ONCE // size, 1, _ROWS_AT_ONCE))
 
     def _given(
         self, clamp: Clamp, seen: Array, effort: Effort, n_draws: int, rng: np.random.Generator,
@@ -152,10 +172,7 @@ class Questions:
         if problem.graph.n_edges and (sweeper or not effort.enumerates(problem)):
             path = Path.to(problem, self.base[:, clamp.free], sweeper)
             return annealed_samples(path, self.hints[:, clamp.free], effort, n_draws, rng)
-        solution = solve(problem)
-        means = solution.moments(np.zeros(problem.batch)).means
-        none = np.empty((problem.batch, 0, problem.n_spins), np.int8)
-        return Settled.exactly(solution.draw(n_draws, rng) if n_draws else none, means)
+        return _solved(problem, n_draws, rng)
 
     @cached_property
     def _outcomes(self) -> Array:
@@ -200,6 +217,13 @@ class Questions:
         n_reference = effort.n_chains if reference.gaps.any() else np.inf
         gaps, agreed = compared(spins.mean(axis=1), reference.means, n_draws, n_reference)
         return Settled(spins, reference.means, gaps, agreed & reference.agreed)
+
+
+def _solved(problem: Problem, n_draws: int, rng: np.random.Generator) -> Settled:
+    solution = solve(problem)
+    means = solution.moments(np.zeros(problem.batch)).means
+    none = np.empty((problem.batch, 0, problem.n_spins), np.int8)
+    return Settled.exactly(solution.draw(n_draws, rng) if n_draws else none, means)
 
 
 def warn_of_draws(found: Settled, sampler: Sampler | None) -> None:

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import xlogy
@@ -34,6 +34,7 @@ from qbm.samplers import Annealer
 from qbm.samplers.exact import check_exact, exact_cost, exact_log_z, n_enumerated
 from qbm.samplers.mean_field import mean_field_log_z
 from qbm.support.errors import InputError, check_choice, check_count
+from qbm.support.progress import tracked
 from qbm.support.randomness import stream
 from qbm.support.state import State
 
@@ -65,8 +66,9 @@ class Likelihood:
                 "AIS is classical, and for binary units. Where gamma > 0, or units are of other"
                 " kinds, use method='auto' or 'exact'."
             )
-        # In a transverse field, sampling gives only a bound, which is no match at any cost.
-        cheap = np.isfinite(exact_cost(problem)) if problem.gamma else effort.enumerates(problem)
+        # In a transverse field, sampling gives only a bound, which serves only a fit's reports.
+        at_any_cost = problem.gamma > 0 and effort is FULL
+        cheap = np.isfinite(exact_cost(problem)) if at_any_cost else effort.enumerates(problem)
         self.machine, self.seed, self.method, self.n_steps = machine, seed, method, n_steps
         self.exact = method == "exact" or (method not in _PAPERS and cheap)
         self._effort = effort if method in _PAPERS else replace(effort, fixed=n_steps)
@@ -176,7 +178,7 @@ class Likelihood:
         plain = rows.is_binary or self.machine.kinds is not None
         chunks = [
             [with_holes(draw) for draw in _binarisations(chunk, self.seed, plain)]
-            for chunk in rows.chunks()
+            for chunk in tracked("Rows", rows.chunks(), rows.n_chunks)
         ]
         draws: Array = np.concatenate(chunks, axis=1)
         stderr = float(np.linalg.norm([row.stderr for row in sampled])) / draws.size
@@ -192,8 +194,9 @@ class Likelihood:
         if problem.gamma > 0 and not problem.graph.n_edges:
             raise InputError("A quantum machine needs at least one coupling to be scored.")
         # Dropping gamma can only lower ln Z, so the classical mean field still gives a bound.
-        log_z = exact_log_z if self._rows_exact else mean_field_log_z
         machine, visible = self.machine, self._clamp.held
+        bound = partial(mean_field_log_z, start=machine.centre[self._clamp.free])
+        log_z = exact_log_z if self._rows_exact else bound
 
         def score(values: Array) -> Array:
             spins = values / machine.scales[visible] if machine.kinds else values

@@ -32,8 +32,8 @@ class Ensemble(Protocol):
 def pair_sums(problem: Problem, spins: Array, weights: Array) -> Array:
     if not problem.graph.n_edges:
         return np.zeros((problem.n_groups, 0), precision(spins))
-    weighted = spins * weights[..., None].astype(precision(spins))
-    return problem.graph.pair_sums(problem.by_group(weighted), problem.by_group(spins))
+    grouped = problem.by_group(spins)
+    return problem.graph.pair_sums(grouped, grouped, weights)
 
 
 def normalised(log_weights: Array, counts: Array | int = 1) -> Array:

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from qbm.ising.squares import matmul
 from qbm.support.compute import kernel
 from qbm.support.errors import InputError
+from qbm.support.lanes import LANES, fma, lane_sum, load, splat
 from qbm.support.state import State
 
 Array = NDArray[Any]
@@ -80,21 +82,28 @@ class LayeredGraph:
 
         def product(source: slice, block: int, backwards: bool) -> Array:
             matrix = blocks[block].swapaxes(1, 2) if backwards else blocks[block]
-            return spins[..., source] @ matrix.astype(dtype, copy=False)
+            return matmul(spins[..., source].astype(dtype, copy=False), matrix)
 
         if len(terms) == 1 and terms[0][0] == slice(0, width):
-            return product(*terms[0][1:]).astype(dtype, copy=False)[..., chosen]
+            return product(*terms[0][1:])[..., chosen]
         sums = np.zeros((max(len(couplings), len(spins)), spins.shape[1], width), dtype)
         for target, source, *block in terms:
             if onto is None or spins[..., source].any():  # clamping leaves whole layers of zeros
                 sums[..., target] += product(source, *block)
         return sums[..., chosen]
 
-    def pair_sums(self, left: Array, right: Array) -> Array:
-        """sum over rows of left_i right_j for every edge (i, j), as (groups, n_edges)."""
-        sums = np.empty((len(left), self.n_edges), precision(left))
+    def pair_sums(self, left: Array, right: Array, weights: Array | None = None) -> Array:
+        """sum over rows of weight x left_i right_j for every edge (i, j), as (groups, n_edges)."""
+        sums = np.empty((len(left), self.n_edges), dtype := precision(left))
         for block, (a, b) in zip(self.blocks(sums), pairwise(self.layers), strict=True):
-            np.matmul(left[..., a].swapaxes(1, 2), right[..., b], out=block)
+            first, second = left[..., a].astype(dtype, copy=False), right[..., b]
+            if weights is not None:
+                factors = weights.astype(dtype).reshape(len(left), -1, 1)
+                if dtype is np.float32 and not (np.abs(first[:, :1]) == 1).all():
+                    first = first * factors
+                else:  # which leaves plain spins as they are, for the quicker product
+                    second = second * factors
+            matmul(first.swapaxes(1, 2), second, out=block)
         return sums
 
     def subgraph(self, keep: Array) -> tuple["Graph", Array]:
@@ -166,14 +175,20 @@ class SparseGraph:
     def neighbour_sums(self, couplings: Array, spins: Array, onto: Array | None = None) -> Array:
         """sum_j J_ij s_j for every spin i, or for the spins `onto`."""
         n_groups = max(len(couplings), len(spins))
-        couplings = np.array(np.broadcast_to(couplings, (n_groups, self.n_edges)), float, order="C")
-        spins = np.broadcast_to(spins, (n_groups, *spins.shape[1:]))
-        sums = _neighbour_sums(self.edges, couplings, _rows_last(spins)).swapaxes(1, 2)
-        return sums if onto is None else sums[..., onto]
+        couplings = np.broadcast_to(couplings, (n_groups, self.n_edges))
+        couplings = np.array(couplings, precision(spins), order="C")
+        spins = _rows_last(np.broadcast_to(spins, (n_groups, *spins.shape[1:])))
+        onto = np.arange(self.n_spins) if onto is None else np.array(onto, np.int64)
+        return _neighbour_sums(*self.adjacency, onto, couplings, spins).swapaxes(1, 2)
 
-    def pair_sums(self, left: Array, right: Array) -> Array:
-        """sum over rows of left_i right_j for every edge (i, j), as (groups, n_edges)."""
-        return _pair_sums(self.edges, _rows_last(left), _rows_last(right))
+    def pair_sums(self, left: Array, right: Array, weights: Array | None = None) -> Array:
+        """sum over rows of weight x left_i right_j for every edge (i, j), as (groups, n_edges)."""
+        first = _rows_last(left)
+        second = first if right is left else _rows_last(right)
+        if weights is not None:
+            first = first * weights.astype(first.dtype).reshape(len(left), 1, -1)
+            first.flags.writeable = False
+        return _pair_sums(self.edges, first, second.astype(first.dtype, copy=False))
 
     def subgraph(self, keep: Array) -> tuple["Graph", Array]:
         """The graph among the spins where `keep` is true, and the indices of its edges."""
@@ -189,7 +204,7 @@ Graph = LayeredGraph | SparseGraph
 
 def sampling_precision(graph: Graph) -> type[np.floating[Any]]:
     """For sums over a batch or reads, whose noise is far above rounding: single if that pays."""
-    return np.float32 if graph.n_edges > 4096 else np.float64
+    return np.float32 if graph.n_edges > 500 else np.float64
 
 
 def check_size(graph: Graph) -> None:
@@ -223,29 +238,38 @@ def graph_from_state(state: State) -> Graph:
 
 
 def _rows_last(spins: Array) -> Array:
-    return np.array(spins.swapaxes(1, 2), float, order="C")
+    turned = np.ascontiguousarray(spins.swapaxes(1, 2), precision(spins)).view()
+    turned.flags.writeable = False  # always, or Numba would compile for both kinds of array
+    return turned
 
 
 @kernel
-def _neighbour_sums(edges: Array, couplings: Array, spins: Array) -> Array:
-    sums = np.zeros(spins.shape)
+def _neighbour_sums(
+    starts: Array, neighbours: Array, edges: Array, onto: Array, couplings: Array, spins: Array
+) -> Array:
+    sums = np.zeros((len(spins), len(onto), spins.shape[2]), spins.dtype)
     for group in range(len(spins)):
-        for edge in range(len(edges)):
-            i, j, coupling = edges[edge, 0], edges[edge, 1], couplings[group, edge]
-            for row in range(spins.shape[2]):
-                sums[group, i, row] += coupling * spins[group, j, row]
-                sums[group, j, row] += coupling * spins[group, i, row]
+        for k in range(len(onto)):
+            own = sums[group, k]
+            for entry in range(starts[onto[k]], starts[onto[k] + 1]):
+                coupling, beside = couplings[group, edges[entry]], spins[group, neighbours[entry]]
+                for row in range(len(own)):
+                    own[row] += coupling * beside[row]
     return sums
 
 
 @kernel
 def _pair_sums(edges: Array, left: Array, right: Array) -> Array:
-    sums = np.empty((len(left), len(edges)))
+    sums, n_vectors = np.empty((len(left), len(edges)), left.dtype), left.shape[2] // LANES
     for group in range(len(left)):
         for edge in range(len(edges)):
-            i, j, total = edges[edge, 0], edges[edge, 1], 0.0
-            for row in range(left.shape[2]):
-                total += left[group, i, row] * right[group, j, row]
+            first, second = left[group, edges[edge, 0]], right[group, edges[edge, 1]]
+            lanes = splat(left.dtype.type(0))
+            for k in range(n_vectors):
+                lanes = fma(load(first, k), load(second, k), lanes)
+            total = lane_sum(lanes) if n_vectors else 0.0
+            for row in range(n_vectors * LANES, len(first)):
+                total += first[row] * second[row]
             sums[group, edge] = total
     return sums
 

@@ -1,14 +1,17 @@
 """The thermal state of a small transverse-field problem, by diagonalisation."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
-from scipy.special import exprel, logsumexp
+import scipy
 
 from qbm.ising.ensemble import Moments, pair_sums
 from qbm.ising.graph import Array
 from qbm.ising.problem import Problem
+from qbm.support.threads import watched
 
+T = TypeVar("T")
 MAX_QUBITS = 12
 _ELEMENTS_AT_ONCE = 2**22
 
@@ -45,6 +48,11 @@ def _hamiltonians(problem: Problem) -> Iterator[Array]:
         yield part.beta * matrices
 
 
+def _diagonalised(solver: Callable[[Array], T], matrices: Array) -> T:
+    seconds = 1e-10 * matrices.size * matrices.shape[-1]
+    return watched(lambda _: solver(matrices), seconds, "Diagonalising")
+
+
 class Spectrum:
     """The state exp(-beta H) / Z of every row.
 
@@ -62,8 +70,8 @@ class Spectrum:
         states, flipped = _flips(problem.n_spins)
         log_z, probabilities, transverse = [], [], []
         for matrices in _hamiltonians(problem):
-            levels, vectors = np.linalg.eigh(matrices)
-            log_z.append(logsumexp(-levels, axis=1))
+            levels, vectors = _diagonalised(np.linalg.eigh, matrices)
+            log_z.append(scipy.special.logsumexp(-levels, axis=1))
             root = vectors * np.exp(-(levels + log_z[-1][:, None]) / 2)[:, None]
             density = root @ root.swapaxes(1, 2)
             probabilities.append(np.einsum("bii->bi", density).copy())
@@ -74,8 +82,8 @@ class Spectrum:
 
     @staticmethod
     def log_z_alone(problem: Problem) -> Array:
-        parts = [logsumexp(-np.linalg.eigvalsh(m), axis=1) for m in _hamiltonians(problem)]
-        return np.concatenate(parts)
+        levels = (_diagonalised(np.linalg.eigvalsh, part) for part in _hamiltonians(problem))
+        return np.concatenate([scipy.special.logsumexp(-part, axis=1) for part in levels])
 
     def moments(self, row_weights: Array) -> Moments:
         basis, weights = _basis(self.problem), self.probabilities * row_weights[:, None]
@@ -93,14 +101,16 @@ def likelihood_derivatives(problem: Problem, visible: Array) -> tuple[Moments, f
     In the eigenbasis, the derivative of exp(-H) is the change of H times the divided differences
     of exp(-x) between the levels. The result is Tr(G dH) for one matrix G.
     """
-    levels, vectors = np.linalg.eigh(next(_hamiltonians(problem))[0])
+    levels, vectors = _diagonalised(np.linalg.eigh, next(_hamiltonians(problem))[0])
     levels = levels - levels[0]
     n_outcomes, boltzmann = 2 ** visible.shape[1], np.exp(-levels)
     traces = (vectors**2 @ boltzmann).reshape(-1, n_outcomes).sum(axis=0)
     shares = np.bincount(states_of(visible), minlength=n_outcomes) / len(visible)
     ratios = np.divide(shares, traces, out=np.zeros(n_outcomes), where=shares > 0)
     projector = (vectors.T * np.resize(ratios, len(levels))) @ vectors
-    differences = np.maximum.outer(boltzmann, boltzmann) * exprel(-abs(levels[:, None] - levels))
+    differences = np.maximum.outer(boltzmann, boltzmann) * scipy.special.exprel(
+        -abs(levels[:, None] - levels)
+    )
     in_eigenbasis = projector * differences - np.diag(boltzmann / boltzmann.sum())
     matrix = problem.beta * vectors @ in_eigenbasis @ vectors.T
     diagonal, basis = np.diag(matrix)[None], _basis(problem)

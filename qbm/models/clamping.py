@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from qbm.ising import Array, Graph, Moments, Problem
+from qbm.ising.ensemble import Averages
 from qbm.ising.graph import as_slice, precision
 from qbm.support.errors import InputError
 
@@ -57,10 +58,9 @@ class Clamp:
         (model.batch, rows).
         """
         spins = self.fill(values, moments.means.reshape(*weights.shape, len(self.free)))
-        weighted = spins * weights[..., None].astype(spins.dtype)
-        pairs = model.graph.pair_sums(model.by_group(weighted), model.by_group(spins))
-        pairs[:, self._free_edges] = moments.pairs
-        return Moments(weighted.sum(axis=1, dtype=float), pairs)
+        whole = Averages(model, spins, weights).moments(np.ones(model.batch))
+        whole.pairs[:, self._free_edges] = moments.pairs
+        return whole
 
     def slopes(self, model: Problem, values: Array, means: Array, weights: Array) -> Array:
         """The derivatives of sum_r weights_r F_r by `values`: the mean fields on those spins."""

@@ -127,14 +127,15 @@ def bars(axes: Any, table: pd.DataFrame, y: str, by: str) -> None:
 
 
 def images(
-    axes: Any, rows: Array, shape: tuple[int, int] | None, title: str = "", signed: bool = False
-) -> None:
+    axes: Any, rows: Array, shape: tuple[int, int] | None, title: str = "", signed: bool = False,
+    n_columns: int | None = None,
+) -> None:  # fmt: skip
     """Rows as a mosaic of images, or as one matrix without a `shape`. Ink is 1, or positive."""
     mosaic = np.asarray(rows, float)
     if signed:  # each filter on its own scale
         mosaic = mosaic / np.maximum(np.abs(mosaic).max(axis=1, keepdims=True), 1e-12)
     if shape is not None:
-        side = math.ceil(math.sqrt(len(rows)))
+        side = n_columns or math.ceil(math.sqrt(len(rows)))
         n_down = -(-len(rows) // side)
         framed = np.full((n_down * side, shape[0] + 1, shape[1] + 1), np.nan)
         framed[: len(rows), :-1, :-1] = mosaic.reshape(-1, *shape)

@@ -18,7 +18,7 @@ from qbm.rl.q_function import QFunction
 from qbm.rl.q_learning import QLearning
 from qbm.rl.spaces import MAX_PAIRS, Spaces
 from qbm.samplers.account import Account
-from qbm.support.compute import serial_blas
+from qbm.support.compute import serial_blas, working
 from qbm.support.errors import InputError, check_choice, check_count, check_number, check_positive
 from qbm.support.files import PathLike, with_tuples
 from qbm.support.randomness import RandomState, as_seed, stream
@@ -262,7 +262,7 @@ class Agent(Learner):
         if spaces.n_states:
             allowed = state["admissible"][spaces.index(rows)]
         rng = stream(self.seed_, "values", self.n_steps_)
-        with serial_blas():
+        with working("Valuing states"):
             found = self._q_function(learning=False).answer(state, rows, allowed, rng, check)
         run = slice(None) if self.n_runs > 1 else 0
         return replace(found, value=found.value[run], stderr=found.stderr[run])
@@ -297,13 +297,13 @@ class Agent(Learner):
         those since the last report, random actions included.
         """
         self._begun_states()
-        rows = [
-            {"step": record["step"], "run": run}
-            | {k: v[run] if isinstance(v, list) else v for k, v in record.items() if k not in _LOOP}
-            for record in self._run.progress.history
-            for run in range(self.n_runs)
-        ]
-        table = pd.DataFrame(rows, columns=None if rows else ["step", "run", "fidelity"])
+        if not (records := self._run.progress.history):
+            return pd.DataFrame(columns=["step", "run", "fidelity"])
+        reports = pd.DataFrame(list(records)).drop(columns=list(_LOOP), errors="ignore")
+        table = reports.loc[reports.index.repeat(self.n_runs)].reset_index(drop=True)
+        for name in reports.columns.intersection(["fidelity", "episodes", "total_return"]):
+            table[name] = np.ravel([np.broadcast_to(each, self.n_runs) for each in reports[name]])
+        table.insert(1, "run", np.tile(np.arange(self.n_runs), len(reports)))
         if "episodes" in table:
             totals = table[["total_return", "episodes"]].dropna()
             new = totals - totals.groupby(table["run"]).shift(fill_value=0)

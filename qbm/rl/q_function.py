@@ -8,6 +8,7 @@ from qbm.ising import Array, Estimates
 from qbm.rl.experience import Transitions
 from qbm.rl.features import Features
 from qbm.samplers.abilities import Plan
+from qbm.support.progress import tracked
 from qbm.support.state import State
 
 _ROWS_AT_ONCE = 64
@@ -70,7 +71,7 @@ class QFunction:
         every_run = np.broadcast_to(rows, (self.n_runs, *rows.shape))
         parts = [
             self.values(state, every_run[:, first : first + step], rng, check)
-            for first in range(0, len(rows), step)
+            for first in tracked("States", range(0, len(rows), step))
         ]
         value, stderr = np.concatenate([(part.value, part.stderr) for part in parts], axis=2)
         shift, unit = (part[..., None] for part in self.reward_units(state))

@@ -1,21 +1,28 @@
 """The Boltzmann distribution itself, by enumeration or diagonalisation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from qbm.ising import Array, Independent, Moments, Problem, Samples
-from qbm.ising.ensemble import draw_spins, uncoupled_log_z, uncoupled_means
+from qbm.ising.ensemble import uncoupled_log_z, uncoupled_means
+from qbm.ising.graph import as_slice
 from qbm.ising.spectrum import MAX_QUBITS, Spectrum, spins_of
 from qbm.ising.summed import Summed
 from qbm.samplers.abilities import Abilities
 from qbm.samplers.base import Sampler, State, check_starts
+from qbm.samplers.kernels import free_spins
 from qbm.samplers.kernels.enumeration import LANE_BITS, sum_moments, weigh_states
 from qbm.samplers.summed_exact import SummedEnumeration
 from qbm.support.errors import InputError
+from qbm.support.threads import watched
 
 MAX_ENUMERATED = 24
 _MAX_STORED_STATES = 2**27
+_SPINS_AT_ONCE = 2**19
 
 
 def n_enumerated(problem: Problem) -> int:
@@ -91,12 +98,17 @@ class Enumeration:
                 f" {_MAX_STORED_STATES:,} states in all. Use a smaller batch, or another sampler."
             )
         self._probabilities = np.empty((n_rows, 2**m))
-        log_z = weigh_states(self._fields, self._couplings, self._probabilities)
+        log_z = self._summed_by(weigh_states)
         self.log_z = log_z - n_filler * np.log(2) - problem.beta * problem.offset
 
+    def _summed_by(self, kernel: Callable[..., Any], *more: Array) -> Any:
+        call = partial(kernel, self._fields, self._couplings, self._probabilities, *more)
+        n_states = len(self._fields) * self._probabilities.shape[1]
+        seconds = 1e-9 * n_states * self._fields.shape[1]
+        return watched(call, seconds, "Listing states", n_states >> LANE_BITS)
+
     def moments(self, row_weights: Array) -> Moments:
-        weights = np.array(row_weights, float)
-        means, pairs = sum_moments(self._fields, self._couplings, self._probabilities, weights)
+        means, pairs = self._summed_by(sum_moments, np.array(row_weights, float))
         pairs = pairs[..., self._places]
         pairs[..., self._listed] /= 2  # an edge between enumerated spins is met from both ends
         pick = np.broadcast_to(self._pick, pairs.shape)
@@ -107,9 +119,13 @@ class Enumeration:
         problem = self.problem
         states = np.array([rng.choice(len(p), n_reads, p=p) for p in self._probabilities])
         spins = np.zeros((problem.batch, n_reads, problem.n_spins), np.int8)
-        spins[..., self._listed] = spins_of(states, len(self._listed))
-        means = np.tanh(-problem.beta * problem.local_fields(spins, self._summed))
-        spins[..., self._summed] = draw_spins(means, rng)
+        step, summed = max(1, _SPINS_AT_ONCE // spins[:, 0].size), as_slice(self._summed)
+        for first in range(0, n_reads, step):
+            part = spins[:, first : first + step]
+            part[..., self._listed] = spins_of(states[:, first : first + step], len(self._listed))
+            fields = problem.local_fields(part.astype(np.float32), self._summed)
+            drawn = free_spins.draw(fields.reshape(-1, 1, fields.shape[2]), problem.beta, 0.0, rng)
+            part[..., summed] = drawn.reshape(fields.shape)
         return spins
 
 

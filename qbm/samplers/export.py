@@ -11,7 +11,7 @@ from qbm.ising.bqm import from_bqm, read_spins
 from qbm.samplers.base import Sampler, State, check_starts
 from qbm.samplers.hardware.device import Device
 from qbm.samplers.registry import SamplerLike, for_reads, resolve, setting_names
-from qbm.support.compute import serial_blas
+from qbm.support.compute import working
 from qbm.support.errors import InputError, unknown
 from qbm.support.randomness import RandomState, as_seed, stream
 
@@ -89,7 +89,7 @@ class _Exported(dimod.Sampler):
         if on_device:  # the same seed must not fetch an earlier call's answer
             self._n_calls += 1
             rng = stream(as_seed(seed), "reads", self._n_calls)
-        with serial_blas():
+        with working("Sampling"):
             state = self._states.get(key) or sampler.prepare(problem, rng)
             if on_device:
                 state = self._states[key] = sampler.calibrate(problem, state, rng)

@@ -10,16 +10,18 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+import scipy
 
 from qbm.ising import Array, Graph, LayeredGraph, Problem
 from qbm.ising.graph import as_slice
+from qbm.ising.squares import matmul
 from qbm.samplers.kernels import free_spins
 from qbm.samplers.kernels.collapsed import collapsed_sweeps
 from qbm.samplers.kernels.world_lines import kink_weight
 
 _PIN = 12.0  # a field that leaves the other outcome odds of 4e-11
 _NARROW = 3  # summed spins for each kept one
+_MOST_FLIPPED = 256  # kept spins; with more, tens of plain sweeps do better than one of flips
 _DENSE_SHARE = 0.03  # of a matrix's entries, above which BLAS beats a sparse product
 
 
@@ -45,6 +47,9 @@ def _split(graph: Graph) -> _Split:
 def _matrices(graph: Graph, couplings: Array) -> tuple[Any, Any]:
     """The couplings from the kept spins to the summed ones, and among themselves if any."""
     _, _, is_summed, places, (n_kept, n_summed) = _split(graph)
+    if isinstance(graph, LayeredGraph) and len(graph.sizes) == 2:
+        block = graph.blocks(couplings.astype(np.float32))[0]
+        return block.T if is_summed[0] and block.size else block.reshape(n_kept, n_summed), None
     if isinstance(graph, LayeredGraph):
         across = np.zeros((n_summed, n_kept), np.float32)
         for block, (a, b) in zip(graph.blocks(couplings), pairwise(graph.layers), strict=True):
@@ -57,7 +62,7 @@ def _matrices(graph: Graph, couplings: Array) -> tuple[Any, Any]:
 
     def matrix(ends: Array, values: Array, width: int) -> Any:
         if len(values) < _DENSE_SHARE * n_kept * width:
-            return csr_array((values, places[ends].T), (n_kept, width), np.float32)
+            return scipy.sparse.csr_array((values, places[ends].T), (n_kept, width), np.float32)
         dense = np.zeros((n_kept, width), np.float32)
         dense[*places[ends].T] = values
         return dense
@@ -71,9 +76,13 @@ def _matrices(graph: Graph, couplings: Array) -> tuple[Any, Any]:
     return across, among + among.T
 
 
+def _is_dense(matrix: Any) -> bool:
+    return isinstance(matrix, np.ndarray | None)
+
+
 def _times(spins: Array, matrix: Any) -> Array:
     """For `spins` (n, k) in single precision, and a dense or sparse matrix."""
-    return np.ascontiguousarray(spins @ matrix)
+    return np.ascontiguousarray(matmul(spins, matrix) if _is_dense(matrix) else spins @ matrix)
 
 
 class Marginal:
@@ -136,8 +145,8 @@ class Marginal:
     def is_narrow(self) -> bool:
         """Whether the kept spins are so few beside the summed ones that those pin them."""
         n_kept, n_summed = self._across.shape
-        dense = isinstance(self._across, np.ndarray) and not issparse(self._among)
-        return dense and 0 < _NARROW * n_kept <= n_summed
+        dense = _is_dense(self._across) and _is_dense(self._among)
+        return dense and 0 < _NARROW * n_kept <= n_summed and n_kept <= _MOST_FLIPPED
 
     def swept(
         self, chains: Array, levels: Array, rng: np.random.Generator, n_threads: int | None

@@ -3,28 +3,38 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import entr
+import scipy
 
 from qbm.ising import Array, Independent, Problem
 from qbm.ising.graph import as_slice, precision
 
 
-def mean_field(problem: Problem, n_iterations: int = 30, tolerance: float = 1e-4) -> Independent:
-    """Solve m = -tanh(beta (h + J m)) one colour at a time, which never raises the free energy."""
-    means = np.zeros((problem.batch, 1, problem.n_spins), precision(problem.fields))
+def mean_field(
+    problem: Problem, start: Array, n_iterations: int = 30, tolerance: float = 1e-4
+) -> Independent:
+    """Solve m = -tanh(beta (h + J m)) one colour at a time, which never raises the free energy.
+
+    It begins at the usual means `start` (n_spins,): from zero, layers whose units are mostly off
+    would drive each other into a poor solution. It ends once the root mean square change is under
+    `tolerance`.
+    """
+    means = np.tile(start.astype(precision(problem.fields)), (problem.batch, 1, 1))
     problem = replace(problem, couplings=problem.couplings.astype(means.dtype))
     for _ in range(n_iterations):
-        before = means.copy()
+        squares = 0.0
         for colour in problem.graph.colours:
-            fields = problem.local_fields(means, colour)
-            means[..., as_slice(colour)] = np.tanh(-problem.beta * fields)
-        if np.abs(means - before).max(initial=0) < tolerance:
+            new = np.tanh(-problem.beta * problem.local_fields(means, colour))
+            change = new - means[..., as_slice(colour)]
+            means[..., as_slice(colour)], squares = new, squares + np.vdot(change, change)
+        if squares < tolerance**2 * means.size:
             break
     return Independent(problem, means[:, 0])
 
 
-def mean_field_log_z(problem: Problem) -> Array:
+def mean_field_log_z(problem: Problem, start: Array) -> Array:
     """The variational lower bound on ln Z (batch,): entropy minus beta times the mean energy."""
-    means = mean_field(problem).means
-    entropy = (entr((1 + means) / 2) + entr((1 - means) / 2)).sum(axis=1)
+    means = mean_field(problem, start).means
+    entropy = (scipy.special.entr((1 + means) / 2) + scipy.special.entr((1 - means) / 2)).sum(
+        axis=1, dtype=float
+    )
     return entropy - problem.beta * problem.energies(means[:, None])[:, 0]

@@ -1,6 +1,7 @@
 """D-Wave's simulated annealer, set to draw Boltzmann samples and not to optimise."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from dwave.samplers import SimulatedAnnealingSampler  # the class that `neal` ex
 from qbm.ising import Array, Problem
 from qbm.ising.bqm import read_spins, to_bqm
 from qbm.samplers.annealing import Annealer
-from qbm.support.compute import map_threads, thread_count
+from qbm.samplers.kernels.chains import sweep_work
+from qbm.support.threads import Watch, map_threads, must_stop, thread_count
 
 # A call costs neal about as much as 20,000 spin updates, so smaller calls are not worth a thread.
 _UPDATES_PER_CALL = 120_000
@@ -56,14 +58,17 @@ class Neal(Annealer):
         else:
             starts = np.asarray(initial, np.int8).swapaxes(0, 1).reshape(n_reads, len(labels))
 
-        def call(job: tuple[Array, int]) -> Array:
+        def call(job: tuple[Array, int], watch: Watch) -> Array:
             reads, seed = job
             states = starts[np.concatenate([reads[:n_spare], reads])]
             answer = SimulatedAnnealingSampler().sample(
-                bqm, initial_states=(states, labels), seed=seed, **settings
-            )
+                bqm, initial_states=(states, labels), seed=seed, **settings,
+                interrupt_function=partial(must_stop.py_func, watch) if is_long else None,
+            )  # fmt: skip
             return read_spins(answer, labels)[0][n_spare:]
 
         jobs = [(reads, ocean_seed(rng)) for reads in shares]
-        spins = np.concatenate(map_threads(call, jobs, thread_count(self.n_threads)))
+        is_long = (seconds := n_sweeps * problem.batch * sweep_work(problem) * 5e-10) > 1
+        n_threads, n_steps = thread_count(self.n_threads), n_reads if is_long else None
+        spins = np.concatenate(map_threads(call, jobs, n_threads, seconds, "neal", n_steps))
         return spins.reshape(n_reads, problem.batch, problem.n_spins).swapaxes(0, 1)

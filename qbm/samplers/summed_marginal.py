@@ -1,15 +1,16 @@
 """The moves of chains on a `Summed` problem, for the population and for population annealing."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from qbm.ising import Array, Problem
 from qbm.ising.summed import Summed
 from qbm.samplers.kernels import free_spins
 from qbm.samplers.kernels.summed_flips import summed_sweeps
 from qbm.samplers.marginal import Marginal
+from qbm.support.threads import watched
 
 _MOST_WEIGHTS_FLIPPED = 20_000  # above this, single flips would be most of an update's cost
 
@@ -87,7 +88,7 @@ class SummedMarginal(Marginal):
     ) -> tuple[Array, Array]:
         problem, kinds, spins = self.problem, self.problem.kinds, chains[:, 0].astype(np.int8)
         fields = problem.summed_fields(spins)
-        up = expit(fields[:, kinds.binary, None] * [-2, 2])
+        up = scipy.special.expit(fields[:, kinds.binary, None] * [-2, 2])
         chances = [up.reshape(len(spins), -1).clip(1e-300)]
         if len(kinds.categorical):
             chances.append(kinds.levels.chances(fields[:, kinds.categorical]).clip(1e-300))
@@ -98,7 +99,9 @@ class SummedMarginal(Marginal):
             fields[:, kinds.gaussian], problem.free[:, kinds.gaussian], self._factors,
             np.hstack(chances), np.cumsum(sizes), problem.free[:, discrete], levels,
         )  # fmt: skip
-        gained = summed_sweeps(spins, *map(np.ascontiguousarray, arrays), rng)
+        sweeps = partial(summed_sweeps, spins, *map(np.ascontiguousarray, arrays), rng)
+        n_steps = len(spins) * len(levels)
+        gained = watched(sweeps, n_steps * problem.across.size * 2e-9, "Sweeping", n_steps)
         if rise := levels[-1] - levels[0]:
             gained += rise * self.weigh(chains)[0]
         return spins[:, None], gained

@@ -8,7 +8,7 @@ pseudolikelihood) estimates the ratio b. It is a local measure: it cannot see mi
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from qbm.ising import Array, Estimate, Samples
 
@@ -45,7 +45,7 @@ def local_beta_ratio(samples: Samples) -> Estimate:
         return Estimate(0.0, 0.0, method)
     if slope(_LARGEST_RATIO) >= 0:
         return Estimate(np.inf, 0.0, method)
-    ratio = brentq(slope, 0.0, _LARGEST_RATIO, rtol=1e-6)
+    ratio = scipy.optimize.brentq(slope, 0.0, _LARGEST_RATIO, rtol=1e-6)
     slopes, curvature = _scores(samples, fields, ratio)
     # A read's spins are not independent, so the error comes from the spread between reads.
     return Estimate(ratio, float(np.sqrt(np.vdot(samples.counts, slopes**2))) / curvature, method)

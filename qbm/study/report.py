@@ -10,6 +10,11 @@ from qbm.support.files import replacing
 _MOST_ROWS_SHOWN = 60
 
 
+def first_rows(rows: list[dict[str, Any]]) -> str:
+    rest = f"\n\nThe file has all {len(rows):,} rows." * (len(rows) > _MOST_ROWS_SHOWN)
+    return markdown_table(rows[:_MOST_ROWS_SHOWN]) + rest
+
+
 def write_report(
     folder: Path, name: str, description: str, results: Results, figures: list[str],
     tables: dict[str, list[dict[str, Any]]],
@@ -27,8 +32,7 @@ def write_report(
         *(f"![{figure}]({figure}.png)" for figure in figures),
     ]
     for title, rows in tables.items():
-        parts += [f"## [{title}]({title}.csv)", markdown_table(rows[:_MOST_ROWS_SHOWN])]
-        parts += [f"The file has all {len(rows):,} rows."] * (len(rows) > _MOST_ROWS_SHOWN)
+        parts += [f"## [{title}]({title}.csv)", first_rows(rows)]
     settings = [{"setting": key, "value": str(value)} for key, value in results.settings.items()]
     parts += ["## Settings", markdown_table(settings)]
     with replacing(folder / "report.md") as file:

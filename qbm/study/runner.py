@@ -14,13 +14,14 @@ from qbm import plots
 from qbm.samplers import resolve
 from qbm.study import options, results, workers
 from qbm.study.inputs import digest
-from qbm.study.report import write_report
+from qbm.study.report import first_rows, write_report
 from qbm.study.results import MANIFEST, Results, trial_file
 from qbm.study.trials import Trial, distinct
 from qbm.support.archive import FORMAT_VERSION
-from qbm.support.console import exit_status, print_json, print_table, progress_bar, say
+from qbm.support.console import exit_status, print_json, print_table, say
 from qbm.support.errors import InputError, QBMError, check_count
 from qbm.support.files import claimed, contents, with_tuples, write_json
+from qbm.support.progress import progress_bar
 from qbm.support.run_options import RunOptions
 from qbm.support.signals import interruptible
 from qbm.support.spreadsheets import write_csv
@@ -72,7 +73,7 @@ class Study:
                 return print_json(written | {"other_versions": others})
             for name, rows in tables.items():
                 print(f"\n{name}")
-                print_table(rows)
+                print(first_rows(rows))
             print(f"\nTables and figures are in {folder}: see its report.md")
 
     def run(self, settings: Any, folder: Path, run: RunOptions) -> Tables | None:
@@ -160,15 +161,15 @@ class Study:
             outcomes = workers.on_cluster(left, run.scheduler)
         else:
             outcomes = workers.on_cores(left, self._n_jobs(run))
-        with progress_bar() as show:
-            show(self.name, len(trials) - len(left), len(trials))
-            for n_done, outcome in enumerate(outcomes, len(trials) - len(left) + 1):
+        with progress_bar(self.name, len(trials)) as task:
+            task.done = len(trials) - len(left)
+            for outcome in outcomes:
                 if outcome.error:
                     failures.append(str(by_key[outcome.key]))
                     say(f"Trial {failures[-1]} failed: {outcome.error}")
                 else:
                     results.keep(folder, by_key[outcome.key], outcome)
-                show(self.name, n_done, len(trials))
+                task.done += 1
         say(f"Ran {len(left)} of {len(trials)} trials in {time.monotonic() - started:.0f} s.")
         finished = results.load(folder).trials
         manifest |= {"cpu_seconds": round(sum(trial.cpu_seconds for trial in finished))}

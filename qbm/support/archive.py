@@ -13,6 +13,7 @@ from qbm.support.files import PathLike, replacing, to_json
 from qbm.support.state import State
 
 FORMAT_VERSION = 3
+MODEL_FILE, CHECKPOINT_FILE = "model.qbm", "checkpoint.qbm"
 MAX_BYTES = 16 * 2**30
 _HEADER = "header.json"
 
@@ -43,9 +44,19 @@ def write_archive(path: PathLike, kind: str, settings: dict[str, Any], arrays: S
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
-def read_archive(path: PathLike) -> Archive:
-    if not Path(path).is_file():
+def model_file(path: PathLike) -> Path:
+    """The file itself; or a run folder's finished model, else its last checkpoint."""
+    if (file := Path(path)).is_file():
+        return file
+    if not file.is_dir():
         raise InputError(f"There is no model file at {path}.")
+    for name in (MODEL_FILE, CHECKPOINT_FILE):
+        if (file / name).exists():
+            return file / name
+    raise InputError(f"The folder {path} holds no {MODEL_FILE} or {CHECKPOINT_FILE}.")
+
+
+def read_archive(path: PathLike) -> Archive:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:

@@ -1,20 +1,20 @@
-"""How work is compiled and spread over threads."""
+"""How kernels are compiled, and BLAS is kept to one thread."""
 
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import platformdirs
 from threadpoolctl import ThreadpoolController
 
-T = TypeVar("T")
+from qbm.support.progress import progress_bar
+
 _FEEDS_KERNELS = re.compile(rb"^(@kernel|@inlined|__version__|(from|import) numba)", re.MULTILINE)
 
 
@@ -51,24 +51,6 @@ def inlined(function: Callable[..., Any]) -> Any:
     )
 
 
-def thread_count(n_threads: int | None) -> int:
-    """`n_threads` if given, else NUMBA_NUM_THREADS, else the cores that this process may use."""
-    return n_threads or numba.config.NUMBA_NUM_THREADS
-
-
-@cache
-def _pool(n_threads: int, process_id: int) -> ThreadPoolExecutor:
-    # Keyed by process, because a forked child inherits the pool but not its threads.
-    return ThreadPoolExecutor(n_threads, thread_name_prefix="qbm")
-
-
-def map_threads(function: Callable[[Any], T], items: Iterable[Any], n_threads: int) -> list[T]:
-    work = list(items)
-    if n_threads == 1 or len(work) == 1:
-        return [function(item) for item in work]
-    return list(_pool(n_threads, os.getpid()).map(function, work))
-
-
 @cache
 def _blas_libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
@@ -89,3 +71,10 @@ def serial_blas() -> Iterator[None]:
     finally:
         for library, n_threads in before:
             library.set_num_threads(n_threads)
+
+
+@contextmanager
+def working(title: str) -> Iterator[None]:
+    """Around what a user has asked for: one BLAS thread, and progress if it takes long."""
+    with serial_blas(), progress_bar(title):
+        yield

@@ -3,13 +3,10 @@
 import io
 import json
 import math
-import multiprocessing
 import re
 import sys
-import threading
-import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +14,6 @@ from qbm.support.errors import InputError, QBMError
 from qbm.support.signals import Terminated
 
 _MARKUP = re.compile(r"\||<(?=[A-Za-z/!])|\](?=\()")  # would end a cell, or make a tag or a link
-_DRAWING = threading.Lock()
 
 
 def say(message: str) -> None:
@@ -42,45 +38,6 @@ def exit_status() -> Iterator[None]:
                 cause = f"Stopped by {error if isinstance(error, Terminated) else 'SIGINT'}."
             say(" ".join([cause, *getattr(error, "__notes__", [])]))
             sys.exit(2 if isinstance(error, InputError) else 1)
-
-
-@contextmanager
-def progress_bar(delay: float = 0.0) -> Iterator[Callable[[str, float, float], None]]:
-    """Yields `show(description, done, total)`, which draws on a terminal after `delay` seconds.
-
-    Only the outermost bar of the main process draws, or they would overwrite each other.
-    """
-    terminal = sys.stderr is not None and sys.stderr.isatty()
-    if not terminal or multiprocessing.parent_process() or not _DRAWING.acquire(blocking=False):
-        yield lambda text, done, total: None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeElapsedColumn(),
-    )
-    bar = progress.Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
-    )
-    task, due = bar.add_task("Starting", total=None), time.monotonic() + delay
-
-    def show(text: str, done: float, total: float) -> None:
-        bar.update(task, description=text, completed=done, total=total)
-        if time.monotonic() >= due:
-            bar.start()
-
-    try:
-        if not delay:
-            bar.start()
-        yield show
-    finally:
-        if bar.live.is_started:
-            bar.stop()
-        _DRAWING.release()
 
 
 def print_json(value: Any) -> None:

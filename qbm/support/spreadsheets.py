@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from openpyxl.utils.exceptions import IllegalCharacterError
 
 from qbm.support.errors import InputError
 from qbm.support.files import PathLike, replacing
@@ -39,6 +38,8 @@ def write_csv(path: PathLike, table: pd.DataFrame) -> None:
 
 
 def write_xlsx(path: PathLike, table: pd.DataFrame) -> None:
+    from openpyxl.utils.exceptions import IllegalCharacterError
+
     with replacing(path) as file, pd.ExcelWriter(file, engine="openpyxl") as writer:
         try:
             table.to_excel(writer, index=False)

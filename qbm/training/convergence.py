@@ -21,10 +21,9 @@ def followed(state: State, gradient: Gradient) -> State:
 
     Chains remember their past, so the scatter of single updates would understate the noise.
     """
-    count, gaps = int(state.get("count", 0)) + 1, gradient.couplings.astype(np.float32)
-    if count > 1:
-        rate = max(_RATE, 1 / count)
-        _blend(gaps, np.float32(rate), state["gaps"].reshape(len(gaps)), np.float32(1 - rate))
+    count, new = int(state.get("count", 0)) + 1, gradient.couplings.astype(np.float32, copy=False)
+    old = state["gaps"].reshape(len(new)) if count > 1 else new
+    gaps = _blended(new, np.float32(max(_RATE, 1 / count)), old)
     state = state | {"count": np.array(count), "gaps": gaps}
     if count % _WINDOW == 0 or (count < _WINDOW and count.bit_count() == 1):
         change = _mean_square(gaps - state.get("earlier", gaps))
@@ -34,10 +33,9 @@ def followed(state: State, gradient: Gradient) -> State:
 
 
 @kernel
-def _blend(new: Array, share: np.float32, old: Array, rest: np.float32) -> None:
+def _blended(new: Array, share: np.float32, old: Array) -> Array:
     """The floor keeps the average of a zero gradient from becoming a slow subnormal number."""
-    for i in range(len(new)):
-        new[i] = share * new[i] + rest * old[i] + np.float32(1e-20)
+    return share * new + (np.float32(1) - share) * old + np.float32(1e-20)
 
 
 def _mean_square(values: Array) -> float:

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from qbm.support.console import progress_bar
+from qbm.support.progress import progress_bar
 from qbm.support.signals import interruptible
 from qbm.support.state import State
 from qbm.training.stages import Stage
 
 Record = dict[str, Any]
 SECONDS_BETWEEN_CHECKPOINTS = 10.0
-SECONDS_BEFORE_A_BAR = 2.0
 
 
 @dataclass(frozen=True)
@@ -70,17 +69,19 @@ class Loop:
                 raise
 
     def _run(self, check: Callable[[], None]) -> None:
-        with progress_bar(SECONDS_BEFORE_A_BAR) as show:
+        with progress_bar("Training") as task:
             for k in range(max(len(self.progress.states) - 1, 0), self.n_stages):
+                task.title = "Training" + f", stage {k + 1} of {self.n_stages}" * (
+                    self.n_stages > 1
+                )
                 stage = self.stage(k, self.progress.states[:k])
-                title = "Training" + f", stage {k + 1} of {self.n_stages}" * (self.n_stages > 1)
                 if k == len(self.progress.states):
                     self._begin(stage)
                 while (
                     self.progress.step < (length := stage.length(self.progress.states[-1]))
                     and not self.progress.finished
                 ):
-                    show(title, self.progress.step, length)
+                    task.done, task.total = self.progress.step, length
                     self._save_if_due()
                     check()
                     self._update(stage, k)

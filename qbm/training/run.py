@@ -7,15 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from qbm.samplers.account import JOURNAL_FILE, Account
+from qbm.support.archive import CHECKPOINT_FILE, MODEL_FILE
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError
 from qbm.support.files import PathLike, claimed
 from qbm.support.state import State, nest, unnest
 from qbm.training.loop import Loop, Progress, Record
 from qbm.training.stages import Stage
-
-MODEL_FILE = "model.qbm"
-CHECKPOINT_FILE = "checkpoint.qbm"
 
 
 @dataclass

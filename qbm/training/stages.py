@@ -118,7 +118,8 @@ class BoltzmannStage:
         )
         check_finite([machine.problem.fields], step)  # each coupling reaches two fields
         couplings = machine.problem.couplings
-        if 4 * max(couplings.max(initial=0), -couplings.min(initial=0)) > _LARGEST_WEIGHT:
+        may_be_large = 16 * np.vdot(couplings, couplings) > _LARGEST_WEIGHT**2  # a quicker test
+        if may_be_large and 4 * np.abs(couplings).max() > _LARGEST_WEIGHT:
             raise _diverged(f"a weight passed {_LARGEST_WEIGHT:g}", step)
         watch = followed(unnest("convergence", state), gradient)
         watch = judged(self.schedule, watch, step, machine, self.batches.rows.n_counted)

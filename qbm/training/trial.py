@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from qbm.ising import Array
-from qbm.support.console import progress_bar
+from qbm.support.progress import progress_bar
 from qbm.support.state import State
-from qbm.training.loop import SECONDS_BEFORE_A_BAR
 from qbm.training.stages import Stage
 
 FEWEST_ROWS = 20
@@ -76,7 +75,7 @@ def try_decays(
     """
     records: list[dict[str, Any]] = []
     state: State = {}
-    with progress_bar(SECONDS_BEFORE_A_BAR) as show:
+    with progress_bar("Choosing the weight decay") as task:
         for k, strength in enumerate(_STRENGTHS + _WEAKER * is_network):
             if k >= len(_STRENGTHS) and _is_clearly_less(records[0]["score"], records[-2]["score"]):
                 break
@@ -84,7 +83,7 @@ def try_decays(
             state, length = built.start() if is_network or not k else state, built.length({})
             n_tried = max(k + 1, len(_STRENGTHS))
             for step in range(length):
-                show("Choosing the weight decay", k * length + step, n_tried * length)
+                task.done, task.total = k * length + step, n_tried * length
                 state = built.update(state, step if is_network else k * length + step)
             records.append({"weight_decay": strength / n_rows} | judge(state))
             records[-1]["cpu_seconds"] = time.process_time() - started

@@ -7,6 +7,7 @@ import pytest
 
 from qbm.ising import LayeredGraph, Problem, SparseGraph
 from qbm.samplers import Annealer, ContrastiveDivergence, Gibbs, resolve
+from qbm.samplers.kernels import single
 from qbm.support.errors import InputError
 from tests.reference import GRAPHS, moments, random_problem, worst_deviation
 
@@ -21,6 +22,16 @@ def test_reads_match_enumeration_and_not_another_temperature(name, graph, rng):
     for row in range(4):
         assert worst_deviation(problem, samples.spins[row], row=row) < 4.2
         assert worst_deviation(replace(problem, beta=0.9), samples.spins[row], row=row) > 5
+
+
+@pytest.mark.parametrize("graph", GRAPHS)
+def test_the_kernel_for_single_chains_matches_enumeration(graph, rng):
+    problem = random_problem(GRAPHS[graph], batch=2, groups=2, scale=0.6, beta=0.7)
+    assert single.suits(problem, 1, 50)
+    spins = np.hstack([Annealer(n_reads=1).draw(problem, rng).spins for _ in range(2500)])
+    for row in range(2):
+        assert worst_deviation(problem, spins[row], row=row) < 4.2
+        assert worst_deviation(replace(problem, beta=1.0), spins[row], row=row) > 5
 
 
 @pytest.mark.parametrize("name", ["sa", "sa:smooth=false", "gibbs", "pt"])

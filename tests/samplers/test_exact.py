@@ -43,7 +43,7 @@ def test_thousands_of_summed_spins_do_not_overflow():
 
 def test_mean_field_is_a_close_lower_bound_for_weak_couplings():
     problem = random_problem(GRAPHS["complete"], batch=3, scale=0.1)
-    gap = exact_log_z(problem) - mean_field_log_z(problem)
+    gap = exact_log_z(problem) - mean_field_log_z(problem, np.zeros(problem.n_spins))
     assert ((gap > 0) & (gap < 0.2)).all()
 
 

@@ -4,8 +4,8 @@ import numba
 import numpy as np
 from scipy import stats
 
-from qbm.samplers.kernels.lanes import LANES, load, store
-from qbm.samplers.kernels.numerics import exp2, exp_negative, load_generator, uniform
+from qbm.samplers.kernels.numerics import exp2, exp_negative, load_generator, log2, uniform
+from qbm.support.lanes import LANES, load, store
 
 
 def applied(function, values):
@@ -23,6 +23,11 @@ def test_exponentials():
     np.testing.assert_allclose(applied(exp2, x), np.exp2(x.astype(float)), rtol=4e-6)
     x = np.linspace(0, 400, 2**16)
     np.testing.assert_allclose(applied(exp_negative, x), np.exp(-x), rtol=1e-13)
+
+
+def test_the_logarithm():
+    x = np.geomspace(1e-30, 1e30, 2**16, dtype=np.float32)
+    np.testing.assert_allclose(applied(log2, x), np.log2(x.astype(float)), rtol=2e-7, atol=3e-7)
 
 
 def test_the_generator_is_xoshiro128_plus_and_uniform(rng):

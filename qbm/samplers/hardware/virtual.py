@@ -6,7 +6,7 @@ from typing import Any
 
 import dimod
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from qbm.ising import Array, Problem, SparseGraph
 from qbm.samplers.hardware import chip
@@ -115,7 +115,7 @@ class VirtualQPU(dimod.Sampler, dimod.Structured):
             self._keys, self._key(np.array(self._nodes)[np.concatenate(sets)])
         )
         starts = np.cumsum([0, *map(len, sets)])
-        self._sums = csr_array(
+        self._sums = scipy.sparse.csr_array(
             (np.ones(len(members)), members, starts), (len(sets), len(self._edges))
         )
         self._last_graph: list[SparseGraph] = [SparseGraph(0, np.empty((0, 2)))]

@@ -7,12 +7,13 @@ E0 = sum_i base_i s_i is uncoupled. Without a base, l is the fraction of the tar
 import numpy as np
 
 from qbm.ising import Array, Problem
-from qbm.samplers.kernels import tables
+from qbm.samplers.kernels import single, tables
 from qbm.samplers.kernels.chains import gather, run_chunks, scatter
-from qbm.samplers.kernels.lanes import LANES, Lanes, aligned, fma, load, splat, store
 from qbm.samplers.kernels.numerics import LOG2_E, Generator, heat_bath, load_generator
 from qbm.samplers.kernels.tiles import TILE, Tiles, tile, tile_fields
 from qbm.support.compute import inlined, kernel
+from qbm.support.lanes import LANES, Lanes, aligned, fma, load, splat, store
+from qbm.support.threads import Watch, must_stop
 
 # A sweep tracks the energy by its changes; recomputing it this often stops rounding from adding up.
 REFRESH = 32
@@ -50,6 +51,8 @@ def anneal(
     levels = np.array(schedule, np.float32)
     fields, bases = split_fields(problem, base)
     run = tables.anneal_by_tables if tables.suits(problem, n_reads) else _anneal_by_tiles
+    if base is None and single.suits(problem, n_reads, len(levels)):
+        run = single.anneal_each
     work = run(problem, levels, fields, bases, spins, rng, n_threads)
     log_weights = -problem.beta * work.astype(float).reshape(problem.batch, n_reads)
     return spins.reshape(problem.batch, n_reads, n_spins), log_weights
@@ -68,13 +71,13 @@ def _anneal_by_tiles(
     tiles, couplings = tile(problem.graph, problem.couplings)
     work, has_initial = np.zeros((len(spins), 1), np.float32), bool(spins[:1].any())
 
-    def run(chunks: Array, seeds: Array) -> None:
+    def run(chunks: Array, seeds: Array, watch: Watch) -> None:
         rows = aligned(TILE + 4 + 3 * problem.n_spins)
         planes = rows[TILE + 4 :].reshape(3, problem.n_spins, LANES)
         scratch = planes, rows[:TILE], rows[TILE : TILE + 4].view(np.uint32)
         _anneal(
             chunks, seeds, tiles, couplings, fields, bases, float(problem.beta), levels,
-            has_initial, spins, work, *scratch,
+            has_initial, spins, work, *scratch, watch,
         )  # fmt: skip
 
     run_chunks(run, problem, len(spins) // problem.batch, len(levels), rng, n_threads)
@@ -150,6 +153,7 @@ def _anneal(
     scratch: Array,
     local: Array,
     lane_seeds: Array,
+    watch: Watch,
 ) -> None:
     spins, fields, base = scratch[0], scratch[1], scratch[2]
     n_reads, has_base = len(states) // len(all_fields), len(bases) > 0
@@ -165,6 +169,8 @@ def _anneal(
         generator = load_generator(lane_seeds)
         current = work = lost = splat(np.float32(0))
         for k in range(len(levels)):
+            if must_stop(watch):
+                return
             change, generator = sweep(
                 tiles, couplings, fields, base, has_base, beta * levels[k], spins, local, generator
             )

@@ -10,11 +10,13 @@ from functools import lru_cache
 import numpy as np
 
 from qbm.ising import Array, Problem
-from qbm.samplers.kernels.lanes import LANES, splat, store
-from qbm.support.compute import inlined, map_threads, thread_count
+from qbm.support.compute import inlined
+from qbm.support.lanes import LANES, splat, store
+from qbm.support.threads import Watch, map_threads, thread_count
 
 # Multiply-adds below which waking a thread costs more than it saves.
 _WORK_PER_THREAD = 2e7
+SECONDS_PER_MULTIPLY_ADD = 2e-11
 
 
 def sweep_work(problem: Problem) -> int:
@@ -30,17 +32,19 @@ def _chunks(n_groups: int, per_group: int) -> Array:
 
 
 def run_chunks(
-    run: Callable[[Array, Array], None],
+    run: Callable[[Array, Array, Watch], None],
     problem: Problem,
     n_reads: int,
     n_sweeps: int,
     rng: np.random.Generator,
     n_threads: int | None,
+    n_steps: int | None = None,
 ) -> None:
-    """Call `run(chunks, seeds)` on each thread's share of the chunks.
+    """Call `run(chunks, seeds, watch)` on each thread's share of the chunks.
 
     `chunks` (k, 3) holds the group, the first chain and the number of chains. `seeds`
-    (n_chains, 4) gives every chain its own stream, so the split cannot change the result.
+    (n_chains, 4) gives every chain its own stream, so the split cannot change the result. `n_steps`
+    is how often a chunk looks at the watch, if not once for each of `n_sweeps`.
     """
     n_chains = problem.batch * n_reads
     chunks = _chunks(problem.n_groups, n_chains // problem.n_groups)
@@ -49,7 +53,10 @@ def run_chunks(
     available = thread_count(n_threads)
     n_shares = int(max(1, min(available, len(chunks), work // _WORK_PER_THREAD)))
     shares = np.array_split(chunks, n_shares) if n_shares > 1 else [chunks]
-    map_threads(lambda share: run(share, seeds), shares, available)
+    map_threads(
+        lambda share, watch: run(share, seeds, watch), shares, available,
+        work * SECONDS_PER_MULTIPLY_ADD, "Sweeping", len(chunks) * (n_steps or n_sweeps),
+    )  # fmt: skip
 
 
 @inlined

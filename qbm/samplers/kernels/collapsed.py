@@ -4,14 +4,14 @@ A wide layer pins a narrow one: drawn given the wide layer, a narrow unit almost
 even where its two values are about equally likely. These sweeps see the true odds.
 """
 
-import math
-
 import numpy as np
 
 from qbm.ising import Array
-from qbm.samplers.kernels.free_spins import log_cosh_sum
-from qbm.samplers.kernels.lanes import LANES, fma, load, store
-from qbm.support.compute import kernel, map_threads, thread_count
+from qbm.samplers.kernels.free_spins import BLOCKS_PER_LOG, log_cosh_sum
+from qbm.samplers.kernels.numerics import LOG2_E, log2
+from qbm.support.compute import inlined, kernel
+from qbm.support.lanes import LANES, fma, lane_sum, load, splat, store
+from qbm.support.threads import Watch, map_threads, must_stop, thread_count
 
 _CHUNK = 32  # chains that share a random stream, whatever the number of threads
 
@@ -35,45 +35,63 @@ def collapsed_sweeps(
     padding = (0, 0), (0, -fields.shape[1] % LANES)
     fields, across = (np.ascontiguousarray(np.pad(part, padding)) for part in (fields, across))
     spins, own_fields = (np.array(part, np.float32, order="C") for part in (spins, own_fields))
+    pulls, sizes = np.tanh(2 * beta * across), np.abs(2 * beta * across)
+    stretches = (sizes + np.log((1 + np.exp(-2 * sizes)) / 2)).sum(axis=1, dtype=float)  # ln cosh
     gained, chunks = np.zeros(len(spins)), range(0, len(spins), _CHUNK)
 
-    def run(job: tuple[int, np.random.Generator]) -> None:
+    def run(job: tuple[int, np.random.Generator], watch: Watch) -> None:
         part = slice(job[0], job[0] + _CHUNK)
-        _sweep(
-            spins[part],
-            fields[part],
-            own_fields[part],
-            across,
-            among,
-            beta,
-            levels,
-            job[1],
-            gained[part],
-        )
+        states = spins[part], fields[part], own_fields[part]
+        _sweep(*states, across, pulls, stretches, among, beta, levels, job[1], gained[part], watch)
 
-    map_threads(run, zip(chunks, rng.spawn(len(chunks)), strict=True), thread_count(n_threads))
+    jobs, n_steps = zip(chunks, rng.spawn(len(chunks)), strict=True), len(spins) * len(levels)
+    seconds = n_steps * len(across) * (3e-8 + 2e-10 * across.shape[1])
+    map_threads(run, jobs, thread_count(n_threads), seconds, "Sweeping", n_steps)
     return spins.astype(np.int8), gained
+
+
+@inlined
+def _most_rise(slopes: Array, pulls: Array, sign: np.float32) -> float:
+    """A close upper bound on sum_j ln(1 + sign x slope_j x pull_j), whatever rounding has done."""
+    n_blocks, total = len(slopes) // LANES, 0.0
+    for first in range(0, n_blocks, BLOCKS_PER_LOG):
+        product = splat(np.float32(1))
+        for block in range(first, min(first + BLOCKS_PER_LOG, n_blocks)):
+            product = product * fma(load(slopes, block) * sign, load(pulls, block), 1 + 1e-5)
+        total += lane_sum(log2(product + 1e-27))
+    return total / LOG2_E
 
 
 @kernel
 def _sweep(
-    all_spins: Array, all_fields: Array, own_fields: Array, across: Array, among: Array,
-    beta: float, levels: Array, rng: np.random.Generator, gained: Array,
+    all_spins: Array, all_fields: Array, own_fields: Array, across: Array, pulls: Array,
+    stretches: Array, among: Array, beta: float, levels: Array, rng: np.random.Generator,
+    gained: Array, watch: Watch,
 ) -> None:  # fmt: skip
-    tried, lanes = np.empty(across.shape[1], np.float32), np.empty(LANES, np.float32)
+    """cosh(f + c) = cosh f cosh c (1 + tanh f tanh c) refuses most flips with no exponential."""
+    scratch = np.empty((3, across.shape[1]), np.float32)
+    tried, slopes, tried_slopes = scratch[0], scratch[1], scratch[2]
     for chain in range(len(all_spins)):
         spins, fields, rise = all_spins[chain], all_fields[chain], 0.0
-        log_sum = log_cosh_sum(fields, beta, lanes)
+        log_sum = log_cosh_sum(fields, beta, slopes)
         for k in range(len(levels)):
+            if must_stop(watch):
+                return
             gained[chain] += (levels[k] - levels[max(k - 1, 0)]) * rise
             for i in range(len(spins)):
                 change, own = np.float32(-2) * spins[i], own_fields[chain, i]
-                for block in range(len(tried) // LANES):
-                    store(tried, block, fma(load(across[i], block), change, load(fields, block)))
                 for j in range(len(among)):
                     own += among[i, j] * spins[j]
-                tried_sum = log_cosh_sum(tried, beta, lanes)
+                needed = rng.logistic()
+                most = stretches[i] + _most_rise(slopes, pulls[i], -spins[i]) - beta * change * own
+                if levels[k] * most < needed:
+                    continue
+                for block in range(len(tried) // LANES):
+                    store(tried, block, fma(load(across[i], block), change, load(fields, block)))
+                tried_sum = log_cosh_sum(tried, beta, tried_slopes)
                 log_ratio = tried_sum - log_sum - beta * change * own
-                if rng.random() * (1 + math.exp(-levels[k] * log_ratio)) < 1:
+                if levels[k] * log_ratio > needed:
                     spins[i], log_sum, rise = -spins[i], tried_sum, rise + log_ratio
-                    fields, tried = tried, fields
+                    for block in range(len(tried) // LANES):
+                        store(fields, block, load(tried, block))
+                        store(slopes, block, load(tried_slopes, block))

@@ -14,9 +14,10 @@ import math
 import numpy as np
 
 from qbm.ising import Array
-from qbm.samplers.kernels.lanes import LANES, Lanes, fma, lane_sum, load, splat, store, where_less
 from qbm.samplers.kernels.numerics import exp_negative, magnitude
 from qbm.support.compute import inlined, kernel
+from qbm.support.lanes import LANES, Lanes, fma, lane_sum, load, splat, store, where_less
+from qbm.support.threads import Watch, must_stop
 
 LANE_BITS = LANES.bit_length() - 1
 _LANE_SPINS = 2.0 * (np.arange(LANES) >> np.arange(LANE_BITS)[:, None] & 1) - 1
@@ -54,7 +55,7 @@ def _enumerated_spin(block: int, a: int) -> Lanes:
 
 
 @kernel
-def weigh_states(fields: Array, couplings: Array, probabilities: Array) -> Array:
+def weigh_states(fields: Array, couplings: Array, probabilities: Array, watch: Watch) -> Array:
     """ln Z (batch,). Fills `probabilities` (batch, 2^m); a single row serves as scratch."""
     batch, n_spins = fields.shape
     m, per_group = couplings.shape[1], batch // len(couplings)
@@ -68,6 +69,8 @@ def weigh_states(fields: Array, couplings: Array, probabilities: Array) -> Array
             _lane_fields(group, low)
         largest = splat(-np.inf)
         for block in range(n_blocks):
+            if must_stop(watch):
+                return log_z
             _block_fields(group, fields[row], block, high)
             exponent, product = splat(0.0), splat(1.0)
             for a in range(m):
@@ -102,7 +105,7 @@ def weigh_states(fields: Array, couplings: Array, probabilities: Array) -> Array
 
 @kernel
 def sum_moments(
-    fields: Array, couplings: Array, probabilities: Array, row_weights: Array
+    fields: Array, couplings: Array, probabilities: Array, row_weights: Array, watch: Watch
 ) -> tuple[Array, Array]:
     """<s_i> (batch, n), and <s_a s_i> (groups, m, n) summed over rows with `row_weights`."""
     batch, n_spins = fields.shape
@@ -117,6 +120,8 @@ def sum_moments(
         for i in range(n_spins):
             store(sums, i, splat(0.0))
         for block in range(probabilities.shape[1] // LANES):
+            if must_stop(watch):
+                return means, pairs
             probability = load(probabilities[row], block)
             if lane_sum(probability) < 1e-22:  # 2^24 of these are below double precision
                 continue

@@ -5,10 +5,11 @@ import numpy as np
 from qbm.ising import Array, Problem
 from qbm.samplers.kernels.anneal import REFRESH, energy, split_fields, sweep
 from qbm.samplers.kernels.chains import gather, run_chunks, scatter
-from qbm.samplers.kernels.lanes import aligned, load, splat, store, where_less
 from qbm.samplers.kernels.numerics import LOG2_E, Generator, exp2, load_generator, uniform
 from qbm.samplers.kernels.tiles import TILE, Tiles, tile
 from qbm.support.compute import inlined, kernel
+from qbm.support.lanes import aligned, load, splat, store, where_less
+from qbm.support.threads import Watch, must_stop
 
 
 def exchange(
@@ -37,14 +38,14 @@ def exchange(
     fields, bases = split_fields(problem, base)
     levels, first_turn = np.array(ladder, np.float32), int(rng.integers(2))
 
-    def run(chunks: Array, seeds: Array) -> None:
+    def run(chunks: Array, seeds: Array, watch: Watch) -> None:
         _exchange(
             chunks, seeds, tiles, couplings, fields, bases, float(problem.beta), levels, n_sweeps,
             first_turn, states, accepted, aligned(n_rungs, n_spins), aligned(2, n_spins),
-            aligned(2, n_rungs), aligned(TILE), aligned(4, dtype=np.uint32),
+            aligned(2, n_rungs), aligned(TILE), aligned(4, dtype=np.uint32), watch,
         )  # fmt: skip
 
-    run_chunks(run, problem, n_reads, n_sweeps * n_rungs, rng, n_threads)
+    run_chunks(run, problem, n_reads, n_sweeps * n_rungs, rng, n_threads, n_sweeps)
     return states.reshape(replicas.shape), 1 - accepted.mean(axis=0, dtype=float) / n_sweeps
 
 
@@ -89,6 +90,7 @@ def _exchange(
     per_rung: Array,
     local: Array,
     lane_seeds: Array,
+    watch: Watch,
 ) -> None:
     fields, base, energies, accepted = scratch[0], scratch[1], per_rung[0], per_rung[1]
     flat = spins.reshape(-1, spins.shape[2])
@@ -103,6 +105,8 @@ def _exchange(
         for rung in range(len(levels)):
             store(accepted, rung, splat(np.float32(0)))
         for step in range(n_sweeps):
+            if must_stop(watch):
+                return
             for rung in range(len(levels)):
                 change, generator = sweep(
                     tiles, couplings, fields, base, has_base, beta * levels[rung], spins[rung],

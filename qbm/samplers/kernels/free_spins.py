@@ -10,20 +10,21 @@ import math
 import numpy as np
 
 from qbm.ising import Array
-from qbm.samplers.kernels.lanes import LANES, fma, lane_sum, load, splat, store, where_less
 from qbm.samplers.kernels.numerics import (
     LOG2_E,
     exp2,
     exp_negative,
     heat_bath,
     load_generator,
+    log2,
     magnitude,
 )
 from qbm.samplers.kernels.world_lines import redraw
 from qbm.support.compute import inlined, kernel
+from qbm.support.lanes import LANES, fma, lane_sum, load, splat, store, where_less
 
-# A product of this many vectors of factors in [1, 2] stays within double precision.
-_BLOCKS_PER_LOG = 16
+# A product of this many vectors of factors in [1, 2] stays within single precision.
+BLOCKS_PER_LOG = 32
 
 
 def log_sums(fields: Array, tau: float, kink: float) -> Array:
@@ -48,31 +49,31 @@ def _copy(source: Array, target: Array) -> None:
 
 
 @inlined
-def log_cosh_sum(row: Array, beta: float, lanes: Array) -> float:
-    """sum_j ln 2 cosh(beta row_j), for a `row` of whole vectors. `lanes` is scratch."""
-    n_blocks, total = len(row) // LANES, 0.0
-    for first in range(0, n_blocks, _BLOCKS_PER_LOG):
+def log_cosh_sum(fields: Array, beta: float, slopes: Array) -> float:
+    """sum_j ln 2 cosh(beta f_j) over whole vectors. Also sets `slopes` to tanh(beta f_j)."""
+    n_blocks, total = len(fields) // LANES, 0.0
+    for first in range(0, n_blocks, BLOCKS_PER_LOG):
         sizes, product = splat(np.float32(0)), splat(np.float32(1))
-        for block in range(first, min(first + _BLOCKS_PER_LOG, n_blocks)):
-            size = magnitude(load(row, block))
-            sizes = sizes + size
-            product = fma(product, exp2(size * (-2 * LOG2_E * beta)), product)
-        store(lanes, 0, product)
-        even = odd = 1.0
-        for lane in range(0, LANES, 2):
-            even, odd = even * lanes[lane], odd * lanes[lane + 1]
-        total += beta * lane_sum(sizes) + math.log(even * odd)
+        for block in range(first, min(first + BLOCKS_PER_LOG, n_blocks)):
+            field = load(fields, block)
+            size = magnitude(field)
+            small = exp2(size * (-2 * LOG2_E * beta))
+            slope = (small - 1.0) / (small + 1.0)
+            store(slopes, block, where_less(field, 0.0, slope, slope * -1.0))
+            sizes, product = sizes + size, fma(product, small, product)
+        total += beta * lane_sum(sizes) + lane_sum(log2(product)) / LOG2_E
     return total
 
 
 @kernel
 def _log_cosh_sums(fields: Array, beta: float) -> Array:
     n_rows, _, n_spins = fields.shape
-    row, lanes = np.zeros(-(-n_spins // LANES) * LANES, np.float32), np.empty(LANES, np.float32)
+    row = np.zeros(-(-n_spins // LANES) * LANES, np.float32)
+    slopes = np.empty_like(row)
     sums = np.full(n_rows, (n_spins - len(row)) * math.log(2))
     for r in range(n_rows):
         _copy(fields[r, 0], row)
-        sums[r] += log_cosh_sum(row, beta, lanes)
+        sums[r] += log_cosh_sum(row, beta, slopes)
     return sums
 
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from qbm.ising import Array
-from qbm.samplers.kernels.lanes import Lanes, fma, load, reinterpret, splat, where_less
 from qbm.support.compute import inlined
+from qbm.support.lanes import Lanes, as_single, fma, load, reinterpret, splat, store, where_less
 
 LOG2_E = 1 / math.log(2)
 Generator = tuple[Lanes, Lanes, Lanes, Lanes]
@@ -17,12 +17,19 @@ _EXP2 = tuple(
     .convert(kind=np.polynomial.Polynomial)
     .coef[::-1]
 )
+_ROOT_HALF = 0x3F3504F3  # its bits
 _EXP2_DOUBLE = tuple(math.log(2) ** k / math.factorial(k) for k in range(12, -1, -1))
 
 
 @inlined
 def load_generator(seeds: Array) -> Generator:
     return load(seeds, 0), load(seeds, 1), load(seeds, 2), load(seeds, 3)
+
+
+@inlined
+def store_generator(seeds: Array, generator: Generator) -> None:
+    for k in range(4):
+        store(seeds, k, generator[k])
 
 
 @inlined
@@ -51,6 +58,16 @@ def exp2(x: Lanes) -> Lanes:
         fma(fma(fma(rest, _EXP2[0], _EXP2[1]), rest, _EXP2[2]), rest, _EXP2[3]), rest, _EXP2[4]
     )
     return reinterpret(reinterpret(power) + (reinterpret(rounded) << 23))
+
+
+@inlined
+def log2(x: Lanes) -> Lanes:
+    """Of a positive x in single precision, as its exponent and a series in atanh."""
+    bits = reinterpret(x) + (0x3F800000 - _ROOT_HALF)
+    rest = reinterpret((bits & 0x7FFFFF) + _ROOT_HALF)  # from the root of 1/2 to that of 2
+    s = (rest - 1.0) / (rest + 1.0)
+    series = fma(fma(fma(s * s, 1 / 7, 1 / 5), s * s, 1 / 3), s * s, 1.0)
+    return fma(s * series, 2 * LOG2_E, as_single(bits >> 23) - 127.0)
 
 
 @inlined

@@ -4,12 +4,14 @@ import numpy as np
 
 from qbm.ising import Array
 from qbm.support.compute import kernel
+from qbm.support.threads import Watch, must_stop
 
 
 @kernel
 def summed_sweeps(
     spins: Array, own: Array, shifts: Array, real_fields: Array, real_free: Array, factors: Array,
     chances: Array, bounds: Array, free: Array, levels: Array, rng: np.random.Generator,
+    watch: Watch,
 ) -> Array:  # fmt: skip
     """A heat-bath sweep of p*^l at each of `levels`, in place. The chains of a row lie together.
 
@@ -23,6 +25,8 @@ def summed_sweeps(
     for chain in range(len(spins)):
         row, log_p, fields, chance = chain // per_row, 0.0, real_fields[chain], chances[chain]
         for step in range(len(levels)):
+            if must_stop(watch):
+                return gained
             gained[chain] += (levels[step] - levels[max(step - 1, 0)]) * log_p
             for i in range(spins.shape[1]):
                 sign = -float(spins[chain, i])

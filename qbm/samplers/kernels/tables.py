@@ -1,9 +1,10 @@
-"""`anneal` for wide dense layers, with look-ups in place of multiplications.
+"""`anneal` for wide dense layers, with the look-ups of `qbm.ising.squares` for the fields.
 
-Four spins have only sixteen states. Their sixteen possible contributions to a block of LANES
-fields are tabulated once and shared by a chunk of chains, so one addition does the work of four
-multiply-adds (the "Four Russians" method). Here the lanes run across a block's spins, and a
-chain's block is one 32-bit word. Layers are padded to whole blocks with uncoupled spins.
+Here the lanes run across a block's spins. Layers are padded to whole blocks with uncoupled spins.
+
+Tables of 16-bit integers are twice as fast. The couplings are rounded for them, and their sums are
+not, so a chain is exact for a model whose every beta J is within `COARSEST_STEP` of the given one.
+Couplings too strong for that, and anneals that give importance weights, stay in single precision.
 """
 
 from functools import lru_cache
@@ -13,34 +14,49 @@ from typing import NamedTuple
 import numpy as np
 
 from qbm.ising import Array, LayeredGraph, Problem
-from qbm.samplers.kernels.lanes import (
+from qbm.ising.squares import CHUNK, TABLE_ROWS, cut, look_up, n_blocks, tabulate, transpose
+from qbm.samplers.kernels.numerics import (
+    LOG2_E,
+    heat_bath,
+    load_generator,
+    magnitude,
+    store_generator,
+    uniform,
+)  # fmt: skip
+from qbm.support.compute import inlined, kernel
+from qbm.support.lanes import (
     LANES,
     aligned,
+    as_single,
     fma,
     from_bits,
     lane_sum,
     load,
+    low_half,
     positive_bits,
+    reinterpret,
     splat,
     store,
 )  # fmt: skip
-from qbm.samplers.kernels.numerics import LOG2_E, heat_bath, load_generator
-from qbm.support.compute import inlined, kernel, map_threads, thread_count
+from qbm.support.threads import Watch, map_threads, must_stop, thread_count
 
-# A table (16 kB) and this many chains' sums (8 kB) share the first-level cache.
-_CHUNK = 64
+COARSEST_STEP = 2.0**-11
 _NARROWEST_LAYER = 20
+_RUN = 32  # chains that share a random stream, however they are dealt out to threads
+_SECONDS_PER_SQUARE, _SECONDS_PER_THREAD = 4e-9, 2e-4
+_LARGEST_SUM = 2**15 - 1 - 2 * LANES  # leaves room for every coupling of two squares to round up
 
 
 class _Plan(NamedTuple):
-    """Step k redraws block `targets[k]` from the blocks `sources[starts[k]:starts[k+1]]`.
+    """Step k redraws block `targets[k]` from the pairs of squares `starts[k]` to `starts[k + 1]`.
 
-    The first `n_odd` steps are the odd layers.
+    `pairs` (n, 2, 2) gives each square's index and the block of spins that it multiplies. The last
+    square, of zeros, fills an odd pair. The first `n_odd` steps are the odd layers.
     """
 
     targets: Array
     starts: Array
-    sources: Array
+    pairs: Array
     n_odd: int
 
 
@@ -55,50 +71,83 @@ def suits(problem: Problem, n_reads: int) -> bool:
     )
 
 
-def _sweep_order(n_layers: int) -> list[tuple[int, list[int]]]:
-    """Each layer with its neighbours."""
-    order = [*range(1, n_layers, 2), *range(0, n_layers, 2)]
-    return [(k, [j for j in (k - 1, k + 1) if 0 <= j < n_layers]) for k in order]
-
-
 @lru_cache(maxsize=16)
-def _plan(graph: LayeredGraph) -> tuple[_Plan, Array]:
-    """The plan, and each spin's place among the padded ones."""
-    bounds = np.cumsum([0, *(-(-size // LANES) for size in graph.sizes)])
-    blocks = [range(*pair) for pair in pairwise(bounds)]
-    steps = [
-        (target, [source for j in beside for source in blocks[j]])
-        for k, beside in _sweep_order(len(blocks))
-        for target in blocks[k]
-    ]
-    targets, sources = zip(*steps, strict=True)
-    arrays = targets, np.cumsum([0, *map(len, sources)]), np.concatenate(sources)
-    places = [
-        LANES * bound + np.arange(size) for bound, size in zip(bounds, graph.sizes, strict=False)
-    ]
-    first, second, third = (np.array(array, np.uint32) for array in arrays)
-    return _Plan(first, second, third, sum(map(len, blocks[1::2]))), np.concatenate(places)
+def _plan(graph: LayeredGraph) -> _Plan:
+    counts = list(map(n_blocks, graph.sizes))
+    blocks = [range(*ends) for ends in pairwise(np.cumsum([0, *counts]))]
+    upwards = [(b, a) for below, above in pairwise(blocks) for b in above for a in below]
+    downwards = [(a, b) for below, above in pairwise(blocks) for a in below for b in above]
+    terms: dict[int, list[tuple[int, int]]] = {
+        target: [] for layer in blocks[1::2] + blocks[::2] for target in layer
+    }
+    for square, (target, source) in enumerate(upwards + downwards):
+        terms[target].append((square, source))
+    even = [own + [(2 * len(upwards), 0)] * (len(own) % 2) for own in terms.values()]
+    starts = np.cumsum([0, *map(len, even)]) // 2
+    pairs = np.reshape([term for own in even for term in own], (-1, 2, 2))
+    first, second, third = (np.array(part, np.uint32) for part in (list(terms), starts, pairs))
+    return _Plan(first, second, third, sum(counts[1::2]))
 
 
-def _squares(graph: LayeredGraph, couplings: Array, n_squares: int) -> Array:
-    """The couplings (n_squares, source spin, target spin), in the order that a sweep meets them."""
-    squares, done = aligned(n_squares, LANES), 0
-    n_blocks = [-(-size // LANES) for size in graph.sizes]
-    grids = []
-    for k, block in enumerate(graph.blocks(couplings)):
-        padded = np.zeros((n_blocks[k] * LANES, n_blocks[k + 1] * LANES), np.float32)
-        padded[: len(block), : block.shape[1]] = block
-        grids.append(padded.reshape(n_blocks[k], LANES, n_blocks[k + 1], LANES))
-    for k, beside in _sweep_order(len(n_blocks)):
-        parts = [
-            grids[j].transpose(2, 0, 1, 3) if j < k else grids[k].transpose(0, 2, 3, 1)
-            for j in beside
-        ]
-        shape = n_blocks[k], sum(n_blocks[j] for j in beside), LANES, LANES
-        layer = squares[done : done + shape[0] * shape[1]].reshape(shape)
-        np.concatenate(parts, axis=1, out=layer)
-        done += shape[0] * shape[1]
-    return squares
+def _squares(
+    problem: Problem, plan: _Plan, may_round: bool, rng: np.random.Generator
+) -> tuple[Array, float]:
+    """The couplings (squares, source spin, target spin), and the unit that they are in."""
+    graph = problem.graph
+    assert isinstance(graph, LayeredGraph)
+    shapes = list(pairwise(map(n_blocks, graph.sizes)))
+    ends = np.cumsum([0, *(a * b for a, b in shapes)]).tolist()
+    half, unit = ends[-1], 1.0
+    squares = aligned(2 * half + 1, LANES, zeros=False)
+    turned = np.empty(half, np.int64)
+    for block, (a, b), (first, end) in zip(
+        graph.blocks(problem.couplings[0]), shapes, pairwise(ends), strict=True
+    ):
+        cut(block, squares[first:end])
+        turned[first:end] = half + np.arange(first, end).reshape(a, b).T.ravel()
+    if may_round:
+        step = _largest_sum(squares, turned, plan.pairs, aligned(len(squares))) / _LARGEST_SUM
+        if step > 1e-30 and problem.beta * step <= COARSEST_STEP:
+            exact, unit = squares, step
+            squares = aligned(len(exact), LANES, dtype=np.int16, zeros=False)
+            seeds = rng.bit_generator.random_raw(2 * LANES).view(np.uint32)
+            _round(exact[:half], np.float32(1 / step), seeds, squares)
+    _turn(squares, turned, aligned(LANES, dtype=squares.dtype))
+    squares[-1] = 0
+    return squares, unit
+
+
+@kernel
+def _largest_sum(squares: Array, turned: Array, pairs: Array, sizes: Array) -> float:
+    """The largest field that any pair of squares can give."""
+    for k in range(len(turned)):
+        columns = splat(np.float32(0))
+        for row in range(LANES):
+            size = magnitude(load(squares[k], row))
+            columns, sizes[turned[k], row] = columns + size, lane_sum(size)
+        store(sizes, k, columns)
+    largest = np.float32(0)
+    for pair in pairs:
+        for lane in range(LANES):
+            largest = max(largest, sizes[pair[0, 0], lane] + sizes[pair[1, 0], lane])
+    return float(largest)
+
+
+@kernel
+def _round(squares: Array, scale: np.float32, seeds: Array, rounded: Array) -> None:
+    """Up or down at random, without bias: many equal couplings must not all err the same way."""
+    generator = load_generator(seeds)
+    for row in range(len(squares) * LANES):
+        draw, generator = uniform(generator)
+        # Adding 1.5 * 2^23 leaves the nearest integer in the lowest bits.
+        shifted = fma(load(squares, row), scale, draw - 0.5) + 12582912.0
+        store(rounded, row, low_half(reinterpret(shifted)))
+
+
+@kernel
+def _turn(squares: Array, turned: Array, scratch: Array) -> None:
+    for k in range(len(turned)):
+        transpose(squares[k], squares[turned[k]], scratch)
 
 
 def anneal_by_tables(
@@ -111,70 +160,77 @@ def anneal_by_tables(
     n_threads: int | None,
 ) -> Array:
     """Sweep `spins` (n_chains, n_spins) in place, and return each chain's work."""
-    assert isinstance(problem.graph, LayeredGraph)
-    plan, places = _plan(problem.graph)
-    n_blocks, n_chains = len(plan.targets), len(spins)
-    squares = _squares(problem.graph, problem.couplings[0], len(plan.sources))
+    graph = problem.graph
+    assert isinstance(graph, LayeredGraph)
+    plan, n_chains = _plan(graph), len(spins)
+    squares, unit = _squares(problem, plan, not len(bases), rng)
+    firsts = LANES * np.cumsum([0, *map(n_blocks, graph.sizes)])
+    places = [slice(first, first + size) for first, size in zip(firsts, graph.sizes, strict=False)]
 
     def padded(values: Array) -> Array:
-        result = aligned(len(values), n_blocks, dtype=values.dtype)
-        result.reshape(len(values), n_blocks * LANES)[:, places] = values
+        result = aligned(len(values), len(plan.targets), dtype=values.dtype)
+        for layer, place in zip(graph.layers, places, strict=True) if len(values) else ():
+            result.reshape(len(values), -1)[:, place] = values[:, layer]
         return result
 
-    words = np.packbits(padded(spins > 0), axis=2, bitorder="little").view("<u4")[..., 0]
-    fields, bases = padded(fields), padded(bases) if len(bases) else aligned(0, n_blocks)
+    words = np.packbits(padded(spins > 0), bitorder="little").view("<u4").reshape(n_chains, -1)
+    fields, bases = padded(fields), padded(bases)
     rows, work = np.arange(n_chains) // (n_chains // problem.batch), np.zeros(n_chains)
-    # Chunks, and so their random streams, do not depend on the number of threads.
-    chunks = [slice(first, first + _CHUNK) for first in range(0, n_chains, _CHUNK)]
-    seeds = rng.bit_generator.random_raw((len(chunks), 2 * LANES)).view(np.uint32)
+    seeds = rng.bit_generator.random_raw((-(-n_chains // _RUN), 2 * LANES)).view(np.uint32)
 
-    def run(share: Array) -> None:
-        scratch = aligned(2, LANES // 4, 16), aligned(2, _CHUNK)
-        for c in share:
-            chunk = chunks[c]
+    def run(share: Array, watch: Watch) -> None:
+        tables, scratch = aligned(2, TABLE_ROWS, dtype=squares.dtype), aligned(2, CHUNK)
+        for first in share[:: CHUNK // _RUN]:
+            runs = slice(first, min(first + CHUNK // _RUN, share[-1] + 1))
+            chunk = slice(_RUN * runs.start, _RUN * runs.stop)
             state = np.array(words[chunk].T, np.uint32, order="C")
             _anneal(
-                plan, squares, fields, bases, rows[chunk], float(problem.beta), levels, seeds[c],
-                state, work[chunk], *scratch,
+                plan, squares, np.float32(unit), fields, bases, rows[chunk], float(problem.beta),
+                levels, seeds[runs], state, work[chunk], tables, scratch, watch,
             )  # fmt: skip
             words[chunk] = state.T
 
-    worthwhile = n_chains * len(levels) * len(squares) // 20_000
-    n_shares = max(1, min(thread_count(n_threads), len(chunks), worthwhile))
-    map_threads(run, np.array_split(np.arange(len(chunks)), n_shares), thread_count(n_threads))
-    bits = np.unpackbits(np.ascontiguousarray(words).view(np.uint8), axis=1, bitorder="little")
-    spins[:] = 2 * bits[:, places].view(np.int8) - 1
+    seconds = n_chains * len(levels) * len(squares) * _SECONDS_PER_SQUARE
+    n_shares = max(1, min(thread_count(n_threads), len(seeds), int(seconds / _SECONDS_PER_THREAD)))
+    shares = (
+        np.array_split(np.arange(len(seeds)), n_shares) if n_shares > 1 else [range(len(seeds))]
+    )
+    n_steps = len(levels) * sum(len(share[:: CHUNK // _RUN]) for share in shares)
+    map_threads(run, shares, thread_count(n_threads), seconds, "Sweeping", n_steps)
+    signs = 2 * np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(np.int8) - 1
+    for layer, place in zip(graph.layers, places, strict=True):
+        spins[:, layer] = signs[:, place]
     return work
 
 
 @inlined
-def _tabulate(squares: Array, square: int, table: Array) -> None:
-    """Row 16 g + b of `table` is the field from the g-th four spins, in the state of the bits b."""
-    for group in range(LANES // 4):
-        first, row = square * LANES + 4 * group, 16 * group
-        total = (load(squares, first) + load(squares, first + 1)) * -1.0
-        store(table, row, total - (load(squares, first + 2) + load(squares, first + 3)))
-        for bit in range(4):
-            step = load(squares, first + bit) * 2.0
-            for k in range(1 << bit):
-                store(table, row + (1 << bit) + k, load(table, row + k) + step)
-
-
-@inlined
-def _look_up(table: Array, words: Array, sums: Array) -> None:
-    for chain in range(len(words)):
-        word = np.int64(words[chain])
-        even, odd = load(sums, chain) + load(table, word & 15), load(table, 16 + (word >> 4 & 15))
-        for group in range(2, LANES // 4, 2):
-            even = even + load(table, 16 * group + (word >> 4 * group & 15))
-            odd = odd + load(table, 16 * group + 16 + (word >> 4 * group + 4 & 15))
-        store(sums, chain, even + odd)
+def _add_pair(
+    squares: Array, pair: Array, unit: np.float32, words: Array, tables: Array, is_new: bool,
+    sums: Array,
+) -> None:  # fmt: skip
+    first, second, is_single = words[pair[0, 1]], words[pair[1, 1]], pair[1, 0] + 1 == len(squares)
+    if squares.itemsize == 2 and not is_single:
+        if is_new:
+            tabulate(squares[pair[0, 0]], tables[0])
+            tabulate(squares[pair[1, 0]], tables[1])
+        for chain in range(len(first)):
+            field = look_up(tables[0], first[chain]) + look_up(tables[1], second[chain])
+            store(sums, chain, fma(as_single(field), unit, load(sums, chain)))
+        return
+    for k in range(1 if is_single else 2):
+        own = words[pair[k, 1]]
+        if is_new:
+            tabulate(squares[pair[k, 0]], tables[0])
+        for chain in range(len(own)):
+            field = as_single(look_up(tables[0], own[chain]))
+            store(sums, chain, fma(field, unit, load(sums, chain)))
 
 
 @kernel
 def _anneal(
     plan: _Plan,
     squares: Array,
+    unit: np.float32,
     fields: Array,
     bases: Array,
     rows: Array,
@@ -185,37 +241,39 @@ def _anneal(
     work: Array,
     tables: Array,
     scratch: Array,
+    watch: Watch,
 ) -> None:
     (n_blocks, n_chains), sums, energies = words.shape, scratch[0], scratch[1]
-    generator = load_generator(seeds)
+    is_tiny = len(squares) == 3  # with one block in each of two layers, both tables can stay
     for k in range(len(levels)):
+        if must_stop(watch):
+            return
         scale = np.float32(2 * LOG2_E * beta * levels[k])
         for step in range(n_blocks):
             block = np.int64(plan.targets[step])
             for chain in range(n_chains):
                 store(sums, chain, load(fields, rows[chain] * n_blocks + block))
-            for square in range(plan.starts[step], plan.starts[step + 1]):
-                # With one block in each of two layers, both tables stay as they are.
-                table = tables[step if len(squares) == 2 else 0]
-                if k == 0 or len(squares) > 2:
-                    _tabulate(squares, np.int64(square), table)
-                _look_up(table, words[plan.sources[square]], sums)
-            for chain in range(n_chains):
-                log2_odds = load(sums, chain) * scale
-                if len(bases):
-                    log2_odds = log2_odds + load(bases, rows[chain] * n_blocks + block)
-                spins, generator = heat_bath(log2_odds, generator)
-                words[block, chain] = positive_bits(spins)
+            own, is_new = tables[step if is_tiny else 0 :], k == 0 or not is_tiny
+            for pair in range(plan.starts[step], plan.starts[step + 1]):
+                _add_pair(squares, plan.pairs[pair], unit, words, own, is_new, sums)
+            for run in range(len(seeds)):
+                generator = load_generator(seeds[run])
+                for chain in range(_RUN * run, min(_RUN * run + _RUN, n_chains)):
+                    log2_odds = load(sums, chain) * scale
+                    if len(bases):
+                        log2_odds = log2_odds + load(bases, rows[chain] * n_blocks + block)
+                    spins, generator = heat_bath(log2_odds, generator)
+                    words[block, chain] = positive_bits(spins)
+                store_generator(seeds[run], generator)
             if not len(bases):
                 continue
             # Each coupling is counted once, at the even layers, which are redrawn last.
             for chain in range(n_chains):
-                own = load(fields, rows[chain] * n_blocks + block)
-                field = own if step < plan.n_odd else load(sums, chain)
+                bias = load(fields, rows[chain] * n_blocks + block)
+                field = bias if step < plan.n_odd else load(sums, chain)
                 before = load(energies, chain) if step else splat(np.float32(0))
                 store(energies, chain, fma(from_bits(words[block, chain]), field, before))
         if len(bases) and k + 1 < len(levels):
+            rise = np.float64(levels[k + 1] - levels[k])
             for chain in range(n_chains):
-                work[chain] += np.float64(levels[k + 1] - levels[k]) * lane_sum(
-                    load(energies, chain)
-                )
+                work[chain] += rise * lane_sum(load(energies, chain))

@@ -13,10 +13,11 @@ import numpy as np
 
 from qbm.ising import Array, Problem
 from qbm.samplers.kernels.chains import gather, run_chunks, scatter
-from qbm.samplers.kernels.lanes import Lanes, aligned, fma, load, splat, store, where_less
 from qbm.samplers.kernels.numerics import LOG2_E, Generator, exp2, load_generator, uniform
 from qbm.samplers.kernels.tiles import TILE, Tiles, tile, tile_fields
 from qbm.support.compute import inlined, kernel
+from qbm.support.lanes import Lanes, aligned, fma, load, splat, store, where_less
+from qbm.support.threads import Watch, must_stop
 
 
 def kink_weight(tau_gamma: Array | float) -> Array:
@@ -52,14 +53,14 @@ def anneal_world_lines(
     pins = np.zeros_like(fields) if measured is None else np.array(measured, np.float32, order="C")
     states = slices.reshape(problem.batch * n_reads, n_slices * n_spins)
 
-    def run(chunks: Array, seeds: Array) -> None:
+    def run(chunks: Array, seeds: Array, watch: Watch) -> None:
         _anneal(
             chunks, seeds, tiles, couplings, fields, pins, scales, kink_weights, states,
             aligned(n_slices, n_spins), aligned(2, n_spins), aligned(n_slices, TILE),
-            aligned(n_slices, 4), aligned(4, dtype=np.uint32),
+            aligned(n_slices, 4), aligned(4, dtype=np.uint32), watch,
         )  # fmt: skip
 
-    run_chunks(run, problem, n_reads, 2 * len(levels) * n_slices, rng, n_threads)
+    run_chunks(run, problem, n_reads, 2 * len(levels) * n_slices, rng, n_threads, len(levels))
     return slices
 
 
@@ -114,6 +115,7 @@ def _anneal(
     local: Array,
     sums: Array,
     lane_seeds: Array,
+    watch: Watch,
 ) -> None:
     fields, pins = scratch[0], scratch[1]
     flat = spins.reshape(-1, spins.shape[2])
@@ -126,6 +128,8 @@ def _anneal(
         gather(states, first, count, one, flat)
         generator = load_generator(lane_seeds)
         for step in range(len(scales)):
+            if must_stop(watch):
+                return
             for t in range(len(tiles.bounds) - 1):
                 for m in range(len(spins)):
                     tile_fields(tiles, t, couplings, fields, spins[m], local[m])

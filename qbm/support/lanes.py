@@ -15,8 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-
-from qbm.ising import Array
+from numpy.typing import NDArray
 
 # Two AVX-512 registers, four of AVX2 or eight of NEON: enough independent work to hide latency.
 LANES = 32
@@ -37,10 +36,10 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, LANES))
 
 
-def aligned(*shape: int, dtype: Any = np.float32) -> Array:
-    """Zeros of shape (*shape, LANES) that start on a cache line, so that no load spans two."""
+def aligned(*shape: int, dtype: Any = np.float32, zeros: bool = True) -> NDArray[Any]:
+    """An array (*shape, LANES) that starts on a cache line, so that no load spans two."""
     n_bytes = math.prod(shape) * LANES * np.dtype(dtype).itemsize
-    buffer = np.zeros(n_bytes + 64, np.uint8)
+    buffer = (np.zeros if zeros else np.empty)(n_bytes + 64, np.uint8)
     start = -buffer.ctypes.data % 64
     return buffer[start : start + n_bytes].view(dtype).reshape(*shape, LANES)
 
@@ -78,6 +77,7 @@ _define(operator.mul, "fmul", "mul")
 _define(operator.truediv, "fdiv", None)
 _define(operator.xor, None, "xor")
 _define(operator.or_, None, "or_")
+_define(operator.and_, None, "and_")
 _define(operator.lshift, None, "shl")
 _define(operator.rshift, None, "lshr")
 
@@ -94,7 +94,7 @@ def load(typing: Any, array: Any, row: Any) -> Any:
     """Row `row` of a C-contiguous array, seen as (rows, LANES). Bounds are not checked."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values), align=4)
+        return builder.load(_address(context, builder, signature, values), align=1)
 
     return _Vector(array.dtype)(array, row), generate
 
@@ -104,9 +104,74 @@ def store(typing: Any, array: Any, row: Any, vector: Any) -> Any:
     """The reverse of `load`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _address(context, builder, signature, values), align=4)
+        builder.store(values[2], _address(context, builder, signature, values), align=1)
 
     return types.void(array, row, vector), generate
+
+
+def _cell_address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind = signature.args[0]
+    pairs = zip(values[1:3], signature.args[1:3], strict=True)
+    indices = [context.cast(builder, value, given, types.intp) for value, given in pairs]
+    matrix = context.make_array(kind)(context, builder, values[0])
+    cell = cgutils.get_item_pointer(context, builder, kind, matrix, indices)
+    return builder.bitcast(cell, context.get_value_type(_Vector(kind.dtype)).as_pointer())
+
+
+@intrinsic
+def load_at(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`matrix[row, column : column + LANES]`, which must exist and be contiguous."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_cell_address(context, builder, signature, values), align=1)
+
+    return _Vector(matrix.dtype)(matrix, row, column), generate
+
+
+@intrinsic
+def store_at(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    """The reverse of `load_at`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[3], _cell_address(context, builder, signature, values), align=1)
+
+    return types.void(matrix, row, column, vector), generate
+
+
+@intrinsic
+def as_single(typing: Any, vector: Any) -> Any:
+    """Floats, or integers taken as signed, as floats in single precision."""
+    result = _Vector(types.float32)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        convert = builder.fptrunc if isinstance(vector.dtype, types.Float) else builder.sitofp
+        return convert(values[0], context.get_value_type(result))
+
+    return result(vector), generate
+
+
+@intrinsic
+def low_half(typing: Any, vector: Any) -> Any:
+    """The lowest 16 bits of each integer, as a signed number."""
+    result = _Vector(types.int16)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.trunc(values[0], context.get_value_type(result))
+
+    return result(vector), generate
+
+
+@intrinsic
+def interleaved(typing: Any, a: Any, b: Any) -> Any:
+    """a0, b0, a1, b1 and so on, as two vectors."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        order = [k // 2 + LANES * (k % 2) for k in range(2 * LANES)]
+        masks = map(ir.VectorType(ir.IntType(32), LANES), (order[:LANES], order[LANES:]))
+        halves = [builder.shuffle_vector(*values, mask) for mask in masks]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(a, 2)(a, b), generate
 
 
 @intrinsic

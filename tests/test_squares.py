@@ -1,0 +1,34 @@
+"""Products by look-ups, which only large matrices reach."""
+
+import numpy as np
+import pytest
+
+from qbm.ising import LayeredGraph, squares
+
+
+@pytest.mark.parametrize("shape", [(128, 784, 50), (301, 33, 129), (64, 128, 128)])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("signs_first", [True, False])
+def test_a_product_with_signs_is_numpys(shape, order, signs_first, rng, monkeypatch):
+    signs = np.array(rng.choice([-1, 1], shape[:2]), np.float32, order=order)
+    matrix = np.array(rng.normal(size=shape[1:]), np.float32, order=order)
+    left, right = (signs, matrix) if signs_first else (matrix.T, signs.T)
+    truth = left.astype(float) @ right
+    monkeypatch.delattr(np, "matmul")
+    np.testing.assert_allclose(squares.matmul(left, right), truth, atol=2e-4)
+
+
+@pytest.mark.parametrize("value", [0.0, 0.999, -2.0, np.nan])
+def test_one_value_that_is_no_sign_is_not_taken_for_one(value, rng):
+    signs, matrix = np.ones((130, 100), np.float32), rng.normal(size=(100, 100))
+    signs[-1, -1] = value
+    np.testing.assert_allclose(squares.matmul(signs, matrix), signs @ matrix, atol=1e-4)
+
+
+@pytest.mark.parametrize("grey", [0, 1])
+def test_weighted_pair_sums_of_a_deep_graph(grey, rng):
+    graph, weights = LayeredGraph((150, 90, 140)), rng.random(100)
+    spins = rng.choice([-1, 1], (1, 100, graph.n_spins)).astype(np.float32)
+    spins[..., graph.colours[grey]] *= rng.random((100, len(graph.colours[grey])))
+    truth = weights @ spins[0][:, graph.edges].prod(axis=2)
+    np.testing.assert_allclose(graph.pair_sums(spins, spins, weights)[0], truth, atol=1e-4)
