@@ -15,30 +15,36 @@ from qbm import plots
 from qbm.study import Output, Study, Trial
 
 PUBLISHED = 0.9  # on MNIST, with size 14
+ARMS = {
+    "as in the paper": {"central": False, "objective": "generative"},
+    "central": {"central": True, "objective": "generative"},
+    "central, hybrid": {"central": True, "objective": "hybrid"},
+}
 
 
 @dataclass(frozen=True)
 class Settings:
-    sampler: str = "gibbs:n_reads=64,n_sweeps=20"
+    sampler: str = "gibbs:n_reads=32,n_sweeps=100"
     seed: int = 0
     data: str = "mnist-grey"
     label: str | None = None  # the column, if `data` is a table of numbers
     threshold: float = 0.0  # a pixel above it is on
     size: int = 14  # of the Pegasus graph: 4,264 nodes
     n_copies: int = 5  # of each label
-    n_updates: int = 24_000
+    n_updates: int = 30_000  # half as many for the hybrid, whose updates cost more
     batch_size: int = 64
-    learning_rate: float = 0.03
-    n_validation_rows: int = 1000  # held out of training, for the curve
+    learning_rate: float = 0.012
+    weight_decay: float = 5e-5
+    n_validation_rows: int = 2000  # held out of training, for the curve
     beta: float = 2.0  # of the generated images
 
 
 PRESETS = {
     "quick": {
-        "data": "digits-grey", "threshold": 0.45, "size": 5, "n_copies": 3, "n_updates": 1500,
-        "n_validation_rows": 200,
+        "data": "digits-grey", "threshold": 0.45, "size": 5, "n_copies": 3, "n_updates": 1200,
+        "learning_rate": 0.03, "n_validation_rows": 200,
     },
-    "paper": {"n_updates": 120_000, "batch_size": 50},
+    "paper": {"sampler": "gibbs:n_reads=500,n_sweeps=200", "n_updates": 120_000, "batch_size": 50},
 }  # fmt: skip
 
 
@@ -50,23 +56,28 @@ def bits(rows, threshold):
     return np.where(np.isnan(values), values, values > threshold)
 
 
-def placed(size, n_visible, seed):
-    """The graph, and its visible nodes, which lie at random."""
-    nodes = list(graph := pegasus_graph(size))
-    if len(nodes) < n_visible:
-        raise qbm.InputError(f"{n_visible:,} units do not fit {len(nodes):,} nodes. Raise --size.")
-    order = np.random.default_rng(seed).permutation(len(nodes))
-    return graph, [nodes[k] for k in order[:n_visible]]
+def visible_nodes(graph, size, is_central, rng):
+    """At random. Central units share the middle of the chip with as many hidden ones."""
+    nodes, n_central = list(graph), is_central.sum()
+    _, line, offset, along = np.transpose(nodes)
+    by_distance = np.hypot(line + offset / 12 - size / 2, along + 1 - size / 2).argsort()
+    n_inner = min(2 * n_central, len(nodes) - (~is_central).sum())
+    inner, outer = map(rng.permutation, np.split(by_distance, [n_inner]))
+    places = np.empty(len(is_central), int)
+    places[is_central], places[~is_central] = inner[:n_central], outer[: (~is_central).sum()]
+    return [nodes[k] for k in places]
 
 
-def machine(data, label, threshold, size, n_copies, n_validation_rows, beta, seed, **training):
-    rows = qbm.data.load(data, label=label)
+def machine(arm, central, data, label, threshold, size, n_validation_rows, beta, seed, **training):
+    rows, graph = qbm.data.load(data, label=label), pegasus_graph(size, coordinates=True)
     x, y, n = bits(rows.train, threshold), np.asarray(rows.train_labels), n_validation_rows
-    graph, visible = placed(size, x.shape[1] + n_copies * len(set(y)), seed)
-    model = qbm.BoltzmannClassifier(
-        graph, visible, n_copies, recipe="centred", weight_decay=0, n_reports=12, random_state=seed,
-        **training,
-    )  # fmt: skip
+    # A label unit hears only from pixels a few couplings away, so the busy ones should be near.
+    is_busy = np.append(
+        np.nanstd(x[:-n], axis=0) > 0.25, [True] * training["n_copies"] * len(set(y))
+    )
+    visible = visible_nodes(graph, size, is_busy & central, np.random.default_rng(seed))
+    model = qbm.BoltzmannClassifier(graph, visible, data_phase="local", generative_weight=0.1)
+    model.set_params(recipe="centred", n_reports=8, random_state=seed, **training)
     curve = []
 
     def validate(model, record):
@@ -76,10 +87,9 @@ def machine(data, label, threshold, size, n_copies, n_validation_rows, beta, see
     accuracy = model.score(test := bits(rows.test, threshold), rows.test_labels)
     with warnings.catch_warnings():  # as in the paper, these are cold anneals, and not fair draws
         warnings.filterwarnings("ignore", "The draws")
-        drawn = [model.sample(8, given=k, beta=beta, n_sweeps=500) for k in model.classes_]
+        drawn = [model.sample(5, given=k, beta=beta, n_sweeps=300) for k in model.classes_]
     row = {
-        "nodes": len(graph),
-        "couplings": graph.number_of_edges(),
+        "parameters": len(graph) + graph.number_of_edges(),
         "training_cpu_minutes": model.history_["cpu_seconds"].iloc[-1] / 60,
         "accuracy": accuracy,
         "stderr": np.sqrt(accuracy * (1 - accuracy) / len(test)),
@@ -93,25 +103,35 @@ def grid(s):
         raise qbm.InputError(f"{s.data} has no labels. Name a table's column of them with --label.")
     if not 0 < s.n_validation_rows < len(rows.train):
         raise qbm.InputError(f"--n-validation-rows must be from 1 to {len(rows.train) - 1:,}.")
-    placed(s.size, bits(rows.test, 0).shape[1] + s.n_copies * len(set(rows.train_labels)), s.seed)
-    yield Trial(machine, s.n_updates * s.size**2 / 6000, **vars(s))
+    n_visible = bits(rows.test, 0).shape[1] + s.n_copies * len(set(rows.train_labels))
+    if n_visible > (n_nodes := len(pegasus_graph(s.size))):
+        raise qbm.InputError(f"{n_visible:,} units do not fit {n_nodes:,} nodes. Raise --size.")
+    for arm, own in ARMS.items():
+        n_updates = s.n_updates // (2 if own["objective"] == "hybrid" else 1)
+        settings = vars(s) | own | {"arm": arm, "n_updates": n_updates}
+        yield Trial(machine, s.n_updates * n_nodes / 200_000, **settings)
 
 
 def report(settings, results):
-    (trial,), is_papers = results.trials, (settings.data, settings.size) == ("mnist-grey", 14)
-    figure, (left, right) = plots.figure(1, 2, f"Pegasus {settings.size}, {settings.data}", (5, 4))
-    left.plot(*trial.arrays["curve"].T, marker=".", label="validation rows")
-    left.plot(settings.n_updates, trial.rows.accuracy, "o", label="test rows")
-    if is_papers:
-        left.axhline(PUBLISHED, color="grey", linestyle=":", label="published")
-    left.set(xlabel="updates", ylabel="accuracy", xlim=0)
-    left.legend(loc="lower right")
-    drawn, shape = trial.arrays["drawn"], tuple(trial.arrays["shape"]) or None
-    by_class = drawn.swapaxes(0, 1) if shape else drawn
-    title = f"Given each label, at beta {settings.beta:g}"
-    plots.images(right, by_class.reshape(-1, drawn.shape[2]), shape, title, n_columns=len(drawn))
+    figure, (axes,) = plots.figure(title=f"Pegasus {settings.size}, {settings.data}", size=(5, 3.6))
+    for trial in results.trials:
+        axes.plot(*trial.arrays["curve"].T, marker=".", label=trial.settings["arm"])
+    if is_papers := (settings.data, settings.size) == ("mnist-grey", 14):
+        axes.axhline(PUBLISHED, color="grey", linestyle=":", label="published, on test rows")
+    axes.set(xlabel="updates", ylabel="validation accuracy", xlim=0)
+    axes.legend(loc="lower right")
+    yield "curves", figure
+
+    title = f"Drawn at beta {settings.beta:g}, with only the labels given"
+    figure, axes = plots.figure(len(results.trials), 1, title, (6, 3.2))
+    for panel, trial in zip(axes, results.trials, strict=True):
+        drawn, shape = trial.arrays["drawn"], tuple(trial.arrays["shape"]) or None
+        images = (drawn.swapaxes(0, 1) if shape else drawn).reshape(-1, drawn.shape[2])
+        plots.images(panel, images, shape, trial.settings["arm"], n_columns=len(drawn))
     yield "digits", figure
-    yield "accuracy", trial.rows.assign(published=PUBLISHED if is_papers else np.nan)
+
+    table = results["machine"][["arm", *results.trials[0].rows]]
+    yield "accuracy", table.assign(published=PUBLISHED if is_papers else np.nan)
 
 
 if __name__ == "__main__":

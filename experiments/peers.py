@@ -49,6 +49,8 @@ CASES = {
     "RBM 32x32": (lambda sizes, rng: rbm(sizes, rng, 0.5), (32, 32), (32, 20), 512, 300),
     "RBM 784x500": (lambda sizes, rng: rbm(sizes, rng, 0.1), (784, 500), (200, 20), 128, 100),
     "Pegasus P8": (pegasus, 8, 0, 256, 300),
+    "Pegasus P8, one read": (pegasus, 8, 0, 1, 20_000),
+    "RBM 32x32, one read": (lambda n, rng: rbm(n, rng, 0.5), (32, 32), (32, 20), 1, 100_000),
     "1,000 clamped": (clamped, 1000, 20, 32, 50),
 }
 
@@ -142,13 +144,6 @@ def block_gibbs(model, n_reads, n_sweeps, scikit):
         return [np.hstack([visible, draw(visible @ weights)])]
 
     return call
-
-
-def bernoulli_bqm(peer):
-    fields = -np.concatenate([peer.intercept_visible_, peer.intercept_hidden_])
-    n_visible, matrix = peer.components_.shape[1], np.zeros((len(fields),) * 2)
-    matrix[:n_visible, n_visible:] = -peer.components_.T
-    return dimod.BQM(fields, matrix, 0, "BINARY")
 
 
 def moment_error(models, reads, beta=1.0, gamma=0.0):

@@ -1,8 +1,10 @@
 """Our samplers beside their peers: whole calls, on the same problems, reads and sweeps.
 
-Run it on a quiet machine. It needs OpenJij (the extra `test`), and `standard` needs MNIST.
+Run it on a quiet machine. It needs OpenJij (the extra `test`), and `standard` needs MNIST and
+plants. rbms and dwave-pytorch-plugin take part if they are installed.
 """
 
+import itertools
 import os
 import platform
 import subprocess
@@ -12,26 +14,23 @@ import time
 import tracemalloc
 from dataclasses import dataclass
 from functools import partial, wraps
+from operator import itemgetter
 from pathlib import Path
 from unittest import mock
 
 import dimod
 import numpy as np
-import pandas as pd
 import peers
+import trainers
 from dwave.samplers import SimulatedAnnealingSampler
-from sklearn.neural_network import BernoulliRBM
 from threadpoolctl import threadpool_limits
 
 import qbm
 from qbm import plots
 from qbm.study import Study, Trial
 
-# Rate, batch size and epochs.
-PEER_GRID = (
-    (0.03, 10, 10), (0.1, 10, 10), (0.05, 100, 10), (0.05, 100, 30), (0.1, 100, 30),
-    (0.3, 100, 20), (1.0, 100, 20),
-)  # fmt: skip
+OUR_GRID = ("gibbs", 0.02), ("gibbs", 0.06), ("gibbs", 0.15), ("sa", 0.05)
+OUR_LENGTHS = (25, 50, 75, 100, 150, 200, 300, 400, 600, 800, 1200, 1600, 2400, 3200, 6400)
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,9 @@ class Settings:
     n_repeats: int = 3
     effort: float = 1.0  # the share of each case's sweeps
     cases: tuple[str, ...] = tuple(peers.CASES)
-    data: str = "mnist"
-    hidden_sizes: tuple[int, ...] = (16, 128)
+    datasets: tuple[str, ...] = ("digits", "plants", "mnist")
+    hidden_sizes: tuple[int, ...] = (16,)
+    peer_seconds: float = 5.0  # of training, for each setting; three times that for wide rows
     quantum_cells: tuple[int, ...] = (2, 8)
     cold_start: bool = True
 
@@ -50,8 +50,8 @@ class Settings:
 PRESETS = {
     "quick": {
         "cases": ("RBM 32x32",),
-        "data": "digits",
-        "hidden_sizes": (16,),
+        "datasets": ("digits",),
+        "peer_seconds": 0.5,
         "quantum_cells": (1,),
         "cold_start": False,
     },
@@ -61,11 +61,13 @@ PRESETS = {
 
 def grid(s):
     for case in s.cases:
+        is_single = peers.CASES[case][3] == 1
+        is_matrix = "RBM" in case and not is_single
         for source in (
             s.sampler,
-            *(name for name in peers.PEERS if "RBM" in case or name in ("neal", "OpenJij")),
+            *(name for name in peers.PEERS if name in ("neal", "OpenJij") or is_matrix),
         ):
-            parallel = source not in ("OpenJij", "BernoulliRBM")
+            parallel = source not in ("OpenJij", "BernoulliRBM") and not is_single
             for n_threads in sorted({1, os.cpu_count() if parallel else 1}):
                 yield Trial(
                     classical,
@@ -82,8 +84,12 @@ def grid(s):
             yield Trial(
                 quantum, 8, n_qubits=8 * n_cells, source=source, n_repeats=s.n_repeats, seed=s.seed
             )
-    for n_hidden in s.hidden_sizes:
-        yield Trial(training, 50 + 1.5 * n_hidden, data=s.data, n_hidden=n_hidden, seed=s.seed)
+    for data, n_hidden, source in itertools.product(
+        s.datasets, s.hidden_sizes, trainers.installed()
+    ):
+        seconds = s.peer_seconds * (3 if qbm.data.load(data).train.shape[1] > 500 else 1)
+        own = {"data": data, "n_hidden": n_hidden, "source": source, "allowed": seconds}
+        yield Trial(training, 5 * seconds, **own, seed=s.seed)
     yield Trial(growth, 3, sampler=s.sampler, seed=s.seed)
     yield Trial(overhead, 15, seed=s.seed)
     yield Trial(machine, 30, cold_start=s.cold_start)
@@ -141,33 +147,46 @@ def quantum(n_qubits, source, n_repeats, seed):
     return {"n_sweeps": n_sweeps} | row | timed(call, n_repeats)
 
 
-def training(data, n_hidden, seed):
-    """The peer's best over a grid, and our shortest fit that matches it, on validation rows."""
-    rows = qbm.data.load(data).train
-    train, validation = np.split(rows, [len(rows) * 5 // 6])
-    tried = []
-    for rate, batch_size, n_epochs in PEER_GRID:
-        peer = BernoulliRBM(
-            n_hidden, learning_rate=rate, batch_size=batch_size, n_iter=n_epochs, random_state=seed
-        )
-        row = timed(partial(peer.fit, train.astype(np.float32)), 1)
-        model = qbm.RBM.from_bqm(peers.bernoulli_bqm(peer), train.shape[1], random_state=seed)
-        row["settings"] = f"rate {rate}, batch {batch_size}, {n_epochs} epochs"
-        tried.append(row | {"source": "BernoulliRBM", "log_likelihood": model.score(validation)})
-    yield (best := max(tried, key=lambda row: row["log_likelihood"]))
-    for n_updates in (10, 25, 50, 75, 100, 150, 200, 300, 400, 600, 800, 1200, 1600, 3200):
-        model = qbm.RBM(
-            n_hidden,
-            sampler="gibbs:n_threads=1",
-            n_updates=n_updates,
-            recipe="centred",
-            weight_decay=1e-4,
-            random_state=seed,
-        )
-        if (score := model.fit(train).score(validation)) >= best["log_likelihood"]:
+def peer_curve(trainer, setting, train, n_hidden, seconds, rng):
+    """Models, and the seconds that they took, at times that double up to `seconds`."""
+    rows = train.astype(np.float32)
+    batches = (rows[rng.integers(len(rows), size=setting[1])] for _ in itertools.count())
+    updates, spent = trainer(rows, batches, n_hidden, *setting), 0.0
+    for _ in range(3):  # setting up, and compiling, are not counted
+        weights = next(updates)
+    for limit in seconds * 0.5 ** np.arange(6)[::-1]:
+        started = time.process_time()
+        while spent + time.process_time() - started < limit:
+            weights = next(updates)
+        spent += time.process_time() - started
+        yield qbm.RBM.from_weights(*weights(), random_state=0), spent
+
+
+def training(data, n_hidden, source, allowed, seed):
+    """The peer's best over its grid, and our shortest fit that matches it, on validation rows."""
+    rows, rng = qbm.data.load(data, validation=1 / 6), np.random.default_rng(seed)
+    (trainer, settings), validation = trainers.TRAINERS[source], rows.validation[:3000]
+    tried = [
+        {"log_likelihood": model.score(validation), "seconds": spent, "settings": str(setting)}
+        for setting in settings
+        for model, spent in peer_curve(trainer, setting, rows.train, n_hidden, allowed, rng)
+    ]
+    # A peer is not charged for the time that it spends on a plateau.
+    best = max(row["log_likelihood"] for row in tried)
+    theirs = min((r for r in tried if r["log_likelihood"] > best - 0.05), key=itemgetter("seconds"))
+    qbm.RBM(n_hidden, sampler="sa", n_updates=20).fit(rows.train)  # compiles
+    for n_updates, (sampler, rate) in itertools.product(OUR_LENGTHS, OUR_GRID):
+        model = qbm.RBM(n_hidden, sampler=f"{sampler}:n_threads=1", n_updates=n_updates)
+        model.set_params(learning_rate=rate, random_state=seed).fit(rows.train)
+        if (score := model.score(validation)) >= theirs["log_likelihood"]:
             break
-    row = {"source": "gibbs", "log_likelihood": score, "settings": f"{n_updates} updates"}
-    yield row | timed(lambda: model.fit(train), 3)
+    ours = timed(lambda: model.fit(rows.train), 3)["seconds"]
+    return theirs | {
+        "our_log_likelihood": score,
+        "our_seconds": ours,
+        "our_settings": f"{sampler}, rate {rate}, {n_updates} updates",
+        "times_as_fast": theirs["seconds"] / ours if score >= theirs["log_likelihood"] else np.nan,
+    }
 
 
 def growth(sampler, seed):
@@ -271,34 +290,12 @@ def report(settings, results):
         "share_of_matrix_rate",
     ]
     yield "sampling", table[[*shown, "moment_error", "sampling_noise"]]
-    yield (
-        "others",
-        pd.concat(
-            [
-                results[name].assign(part=name)
-                for name in ("quantum", "training")
-                if name in results.names
-            ]
-        ).filter(
-            [
-                "part",
-                "n_qubits",
-                "n_hidden",
-                "source",
-                "n_sweeps",
-                "moment_error",
-                "log_likelihood",
-                "settings",
-                "seconds",
-                "spread",
-            ]
-        ),
-    )
-    for name in ("growth", "overhead", "machine"):
+    for name in [name for name in results.names if name != "classical"]:
         yield f"{name}-table", results[name].drop(columns="seed", errors="ignore")
-    figure, axes = plots.figure(1, len(settings.cases), "One thread, whole calls", (3.2, 2.6))
+    n = len(settings.cases)
+    figure, axes = plots.figure(-(-n // 3), min(n, 3), "One thread, whole calls", (3.6, 2.4))
     for panel, (case, rows) in zip(
-        axes, table[table.n_threads == 1].groupby("case", sort=False), strict=True
+        axes, table[table.n_threads == 1].groupby("case", sort=False), strict=False
     ):
         panel.bar_label(panel.barh(rows.source, rows.ns_per_update), fmt="%.3g", padding=2)
         panel.set(

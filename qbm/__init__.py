@@ -4,7 +4,34 @@ Names are imported on first use, so that `import qbm` and `qbm --help` start at 
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # editors and type checkers cannot follow `__getattr__`
+    from qbm import core as core
+    from qbm import data as data
+    from qbm import ising as ising
+    from qbm import plots as plots
+    from qbm import rl as rl
+    from qbm import samplers as samplers
+    from qbm import study as study
+    from qbm import torch as torch
+    from qbm.estimators import baselines as baselines
+    from qbm.estimators.adopting import from_machine as from_machine
+    from qbm.estimators.dbn_classifier import DBNClassifier as DBNClassifier
+    from qbm.estimators.general import BoltzmannMachine as BoltzmannMachine
+    from qbm.estimators.graph_classifier import BoltzmannClassifier as BoltzmannClassifier
+    from qbm.estimators.layered import DBM as DBM
+    from qbm.estimators.layered import RBM as RBM
+    from qbm.estimators.quantum import QBM as QBM
+    from qbm.estimators.rbm_classifier import RBMClassifier as RBMClassifier
+    from qbm.evaluation.audit import audit as audit
+    from qbm.evaluation.free_energy import free_energy as free_energy
+    from qbm.ising import Estimate as Estimate
+    from qbm.loading import load as load
+    from qbm.support.errors import BudgetError as BudgetError
+    from qbm.support.errors import DivergenceError as DivergenceError
+    from qbm.support.errors import InputError as InputError
+    from qbm.support.errors import SamplerError as SamplerError
 
 __version__ = "0.3.0"
 

@@ -15,7 +15,19 @@ _HOMES |= dict.fromkeys(["FreeEnergyAgent", "NeuralAgent", "TabularAgent"], "qbm
 
 
 def load(path: PathLike) -> Any:
-    """A file's model or agent; or a run folder's finished model, else its last checkpoint."""
+    """A stored model or agent, of this release or any earlier one.
+
+    Parameters
+    ----------
+    path
+        A `.qbm` file; or a run's folder, for its finished model or else its last checkpoint.
+
+    Examples
+    --------
+    >>> qbm.RBM.from_weights([[1.0, -1.0]]).save("model.qbm")
+    >>> qbm.load("model.qbm").n_hidden
+    1
+    """
     file, folder = model_file(path), Path(path).resolve() if Path(path).is_dir() else None
     archive = read_archive(file)
     try:

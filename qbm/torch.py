@@ -31,6 +31,8 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("qbm.torch needs PyTorch: install the extra 'torch'.") from error
 
+__all__ = ["Boltzmann"]
+
 _VISIBLE_GAIN = 4.0
 Pullback = Callable[[Array], tuple[Array, Array | None]]
 
@@ -71,10 +73,27 @@ class Boltzmann(torch.nn.Module):
 
     Parameters
     ----------
+    n_visible
+        The width of a row.
     n_hidden
         One layer's size, several for a deep machine, or 0 to couple the visible units directly.
     sampler, data_phase, gamma
         As in `qbm.BoltzmannMachine`.
+    random_state
+        By default a seed from PyTorch's generator.
+
+    Attributes
+    ----------
+    theta : (n_spins + n_edges,)
+        The one parameter.
+
+    Examples
+    --------
+    >>> import torch
+    >>> layer = qbm.torch.Boltzmann(4, 3, sampler="sa")
+    >>> layer.loss(torch.ones(5, 4)).backward()
+    >>> layer.theta.grad.shape
+    torch.Size([19])
     """
 
     def __init__(
@@ -182,6 +201,11 @@ class Boltzmann(torch.nn.Module):
 
         With the sampler "exact" it is that mean. Any other gives the gradient without ln Z, and the
         number is then only the data's mean energy less the model's: use `log_likelihood` to report.
+
+        Parameters
+        ----------
+        x : (..., n_visible)
+            A tensor of values in [0, 1].
         """
         with serial_blas():
             machine, data, samplings = self._clamped(x)
@@ -203,7 +227,13 @@ class Boltzmann(torch.nn.Module):
         return _FromCore.apply(self.theta, x, value, pullback)
 
     def free_energy(self, x: torch.Tensor) -> torch.Tensor:
-        """F(x) = -ln sum_hidden exp(-E) for each row, with its gradient by the parameters and x."""
+        """F(x) = -ln sum_hidden exp(-E) for each row, with its gradient by the parameters and x.
+
+        Parameters
+        ----------
+        x : (..., n_visible)
+            A tensor of values in [0, 1].
+        """
         with serial_blas():
             machine, data, samplings = self._clamped(x)
             value, graph = data.value.reshape(x.shape[:-1]), machine.graph
@@ -224,7 +254,13 @@ class Boltzmann(torch.nn.Module):
     # Questions, which go to an estimator and never to the training sampler.
 
     def to_estimator(self, **params: Any) -> GenerativeEstimator:
-        """A copy as an `RBM`, `DBM`, `QBM` or `BoltzmannMachine`, with these further settings."""
+        """A copy as an `RBM`, `DBM`, `QBM` or `BoltzmannMachine`.
+
+        Parameters
+        ----------
+        params
+            Further settings of the model.
+        """
         chains = Sampling(state=unnest("model", self._state))
         settings = {"sampler": self._given, "random_state": self._seed} | params
         return from_machine(self.machine, chains, **settings)
@@ -233,7 +269,15 @@ class Boltzmann(torch.nn.Module):
     def from_estimator(
         cls, model: MachineEstimator, sampler: SamplerLike = None, random_state: RandomState = None
     ) -> Self:
-        """With a fitted model's machine and population, and by default its sampler and seed."""
+        """The layer with a fitted model's machine and population.
+
+        Parameters
+        ----------
+        model
+            One of binary units.
+        sampler, random_state
+            By default the model's.
+        """
         if not isinstance(model, MachineEstimator):
             raise InputError(f"A {type(model).__name__} holds no single Boltzmann machine.")
         if model.machine_.kinds:
@@ -251,16 +295,37 @@ class Boltzmann(torch.nn.Module):
         return layer
 
     def sample(self, n_samples: int = 1, random_state: RandomState = None, **options: Any) -> Any:
-        """Rows of 0 and 1, with no gradient. The options are those of `RBM.sample`."""
+        """Rows of 0 and 1, with no gradient.
+
+        Parameters
+        ----------
+        n_samples, random_state, options
+            As in `RBM.sample`.
+        """
         seed = self._rngs["other"] if random_state is None else random_state
         rows = self.to_estimator().sample(n_samples, seed, **options)
         return torch.as_tensor(rows).to(self.theta)
 
     def log_likelihood(self, x: torch.Tensor, **options: Any) -> Estimate:
-        """The mean ln P(x), with its error and method. See `RBM.log_likelihood`."""
+        """The mean ln P(x), with its error and method.
+
+        Parameters
+        ----------
+        x : (..., n_visible)
+            A tensor of values in [0, 1].
+        options
+            As in `RBM.log_likelihood`.
+        """
         return self.to_estimator().log_likelihood((self._spins(x) + 1) / 2, **options)
 
     def to_bqm(self, vartype: Any = "BINARY") -> dimod.BQM:
+        """The energy as a dimod model.
+
+        Parameters
+        ----------
+        vartype : "BINARY" or "SPIN"
+            Both give each state the same energy.
+        """
         return self.to_estimator().to_bqm(vartype)
 
     @property

@@ -47,11 +47,10 @@ def test_links_lead_somewhere():
     )
 
 
-def test_the_api_page_lists_names_that_exist():
-    rows = re.findall(r"\| `qbm\.(\w+)` \| (.*) \|", (ROOT / "docs/api.md").read_text("utf-8"))
-    assert len(rows) == 8
-    for module, names in rows:
-        assert set(re.findall(r"`(\w+)`", names)) <= set(dir(getattr(qbm, module)))
+def test_the_api_page_has_every_public_module():
+    shown = re.findall(r"automodule:: qbm\.(\w+)", (ROOT / "docs/api.md").read_text("utf-8"))
+    modules = [name for name in qbm.__all__ if isinstance(getattr(qbm, name), types.ModuleType)]
+    assert set(shown) == {*modules, "torch"}
 
 
 def test_the_tutorial_runs(tmp_path):

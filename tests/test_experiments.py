@@ -39,12 +39,12 @@ TINY = {
     "reading": "--megabytes 0.1",
     "samplers": "--datasets bars-and-stripes --other-samplers cd --n-updates 5 --seconds 0.02",
     "tables": "--preset quick --n-updates 10 --tables diabetes --sampler sa",
-    "speed": "--effort 0.01 --n-repeats 1 --quantum-cells []",
+    "speed": "--effort 0.01 --n-repeats 1 --quantum-cells [] --peer-seconds 0.01",
 }
 
 
 def test_no_script_is_left_out():
-    assert {path.stem for path in FOLDER.glob("*.py")} == {*TINY, "peers", "workloads"}
+    assert {path.stem for path in FOLDER.glob("*.py")} == {*TINY, "peers", "trainers", "workloads"}
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -65,7 +65,7 @@ def test_scripts_are_listed_and_copied_but_never_overwritten(cli, tmp_path):
     assert "--n-hidden" in cli("reproduce", "ising", "--help").stdout
     assert "Did you mean 'ising'" in cli("reproduce", "isng", status=2).stderr
     cli("reproduce", "speed", "--copy")
-    assert {path.name for path in tmp_path.iterdir()} == {"speed.py", "peers.py"}
+    assert {path.name for path in tmp_path.iterdir()} == {"speed.py", "peers.py", "trainers.py"}
     (tmp_path / "speed.py").write_text("edited")
     assert "exists" in cli("reproduce", "speed", "--copy", status=2).stderr
 

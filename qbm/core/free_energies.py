@@ -13,8 +13,8 @@ from qbm.evaluation.answers import FULL, METHOD, annealed_log_z, warn_of_disagre
 from qbm.evaluation.free_energy import check_equilibrium, check_rows
 from qbm.evaluation.hints import training_chains
 from qbm.evaluation.path import Path
-from qbm.ising import Array, Ensemble, Estimates, Problem, Samples
-from qbm.ising.ensemble import draw_spins
+from qbm.ising import Array, Estimates, Problem, Samples
+from qbm.ising.ensemble import Ensemble, draw_spins
 from qbm.ising.graph import precision, sampling_precision
 from qbm.ising.summed import Summed
 from qbm.models.clamping import Clamp
@@ -47,6 +47,10 @@ def free_energy_and_grad(
 
     Parameters
     ----------
+    machine
+        A `Machine`.
+    clamp
+        A `Clamp`, which says which spins are held.
     values : (rows, len(clamp.held))
         Spins of -1 and 1, or their means; any number for a Gaussian unit. If the machine is a
         batch, (machines, rows, held). A layered machine's visible units may be NaN where a cell is
@@ -57,6 +61,16 @@ def free_energy_and_grad(
     near
         For the free machine: the result for a batch of data. A population jumps to states near
         those rows, and contrastive divergence starts from them.
+    random_state
+        For a sampler that is no `Sampling`.
+
+    Examples
+    --------
+    >>> from qbm.core import Machine, free_energy_and_grad
+    >>> machine, rows = Machine.random((4, 3)), np.ones((5, 4))
+    >>> found = free_energy_and_grad(machine, machine.visible_clamp(), rows)
+    >>> found.value.shape, found.grad().couplings.shape
+    ((5,), (12,))
     """
     if (clamp is None) != (values is None):
         raise InputError("A clamp and its values go together. Give both, or neither.")
@@ -125,6 +139,28 @@ class FreeEnergies:
 
     A gradient takes one call to the sampler. Sampled values take far more, so a loss that needs
     only the gradient should not look at them.
+
+    Parameters
+    ----------
+    machine, clamp, values, near
+        As that function was given them.
+    source
+        Its `sampler`.
+
+    Attributes
+    ----------
+    value : (rows,)
+        F for each row, with a last axis of choices if the clamp has them.
+    means : (rows, free spins)
+        The mean of every free spin.
+
+    Examples
+    --------
+    >>> from qbm.core import Machine, free_energy_and_grad
+    >>> machine, rows = Machine.random((4, 3)), np.ones((5, 4))
+    >>> found = free_energy_and_grad(machine, machine.visible_clamp(), rows)
+    >>> found.means.shape
+    (5, 3)
     """
 
     def __init__(
@@ -265,7 +301,7 @@ class FreeEnergies:
 
     @property
     def means(self) -> Array:
-        """The mean of every free spin, as (*value.shape, free spins)."""
+        """The mean of every free spin, in the shape of `value` and one more axis."""
         if self._means is None:
             self._means = self._ensemble.moments(np.zeros(self.problem.batch)).means
         return self._means.reshape(*self.shape, self.problem.n_spins)

@@ -13,16 +13,27 @@ from qbm.samplers import Limits
 
 @dataclass(frozen=True, eq=False)
 class Gradient:
-    """Of a loss, by a machine's `fields` (n_spins,), `couplings` (n_edges,) and `gamma`.
+    """Of a loss, by a machine's parameters. Gradients add and scale as their losses do.
 
     Attributes
     ----------
+    fields, couplings : (n_spins,) and (n_edges,)
+        By h and by J.
     data_means : (n_spins,)
         The mean spins under the first clamped term of a sum, about which optimisers centre.
+    gamma
+        By the transverse field.
     limits
         What every device that took part can hold. Optimisers keep the machine within them.
     noise : (n_gaussian,)
         By the logarithm of each Gaussian unit's noise.
+
+    Examples
+    --------
+    >>> from qbm.core import Machine, free_energy_and_grad
+    >>> machine, rows = Machine.random((4, 3)), np.ones((5, 4))
+    >>> found = free_energy_and_grad(machine, machine.visible_clamp(), rows)
+    >>> of_the_likelihood = found.grad() - free_energy_and_grad(machine).grad()
     """
 
     fields: Array

@@ -127,11 +127,33 @@ def _bias_factors(graph: Graph, n_visible: int) -> Array:
 
 @dataclass(frozen=True)
 class CentredAdam:
-    """Adam on the centred gradient, from a model of independent units.
+    """Adam on the gradient about the units' mean values, from a model of independent units.
 
-    The rate falls by `schedule`, and by default as 1 / sqrt(step). With `whitened`, the data's
-    strongest directions are damped, and hidden biases take larger steps where their units have
-    many inputs.
+    Parameters
+    ----------
+    learning_rate
+        In 0/1 units.
+    weight_decay, l1_penalty
+        Penalties on half the sum of the squared weights, and on the sum of their sizes.
+    schedule
+        How the rate falls: by default as 1 / sqrt(step).
+    weight_scale
+        The spread of the weights in `start`.
+    whitened
+        Whether the data's strongest directions are damped, and hidden biases take larger steps
+        where their units have many inputs.
+
+    References
+    ----------
+    Melchior, Fischer and Wiskott, How to center deep Boltzmann machines, 2016.
+
+    Examples
+    --------
+    >>> from qbm.core import Machine, free_energy_and_grad
+    >>> machine, rows = Machine.random((4, 3)), np.ones((5, 4))
+    >>> found = free_energy_and_grad(machine, machine.visible_clamp(), rows)
+    >>> gradient = found.grad() - free_energy_and_grad(machine).grad()
+    >>> machine, state = qbm.core.CentredAdam(0.05).step(machine, gradient, {}, 0)
     """
 
     learning_rate: float = 0.04
@@ -142,6 +164,7 @@ class CentredAdam:
     l1_penalty: float = 0.0
 
     def start(self, graph: Graph, means: Array, n_rows: int, rng: np.random.Generator) -> Machine:
+        """An untrained machine for `n_rows` rows with these column `means`."""
         centre = _data_centre(graph, means, n_rows)
         couplings = rng.normal(0, self.weight_scale / 4, graph.n_edges)
         return Machine.centred(graph, len(means), -np.arctanh(centre), couplings, centre)
@@ -152,6 +175,7 @@ class CentredAdam:
     def step(
         self, machine: Machine, gradient: Gradient, state: State, step: int
     ) -> tuple[Machine, State]:
+        """The next machine and state. The first state may be empty; `step` counts from 0."""
         rate, problem = self.learning_rate * self.schedule.rate(step), machine.problem
         machine, graph = _recentred(machine, gradient), problem.graph
         slopes, shift = gradient.couplings, _about(machine.centre, gradient, graph)
@@ -186,6 +210,23 @@ class Momentum:
     """The classic recipe: the plain gradient in 0/1 units at a constant rate, from zero biases.
 
     Momentum is 0.5 for five updates and 0.9 after.
+
+    Parameters
+    ----------
+    learning_rate
+        In 0/1 units.
+    weight_decay, l1_penalty
+        Penalties on half the sum of the squared weights, and on the sum of their sizes.
+    weight_scale
+        The spread of the weights in `start`.
+
+    Examples
+    --------
+    >>> from qbm.core import Machine, free_energy_and_grad
+    >>> machine, rows = Machine.random((4, 3)), np.ones((5, 4))
+    >>> found = free_energy_and_grad(machine, machine.visible_clamp(), rows)
+    >>> gradient = found.grad() - free_energy_and_grad(machine).grad()
+    >>> machine, state = qbm.core.Momentum(0.1).step(machine, gradient, {}, 0)
     """
 
     learning_rate: float = 0.1
@@ -194,6 +235,7 @@ class Momentum:
     l1_penalty: float = 0.0
 
     def start(self, graph: Graph, means: Array, n_rows: int, rng: np.random.Generator) -> Machine:
+        """An untrained machine for `n_rows` rows with these column `means`."""
         couplings, off = (
             rng.normal(0, self.weight_scale / 4, graph.n_edges),
             -np.ones(graph.n_spins),
@@ -207,6 +249,7 @@ class Momentum:
     def step(
         self, machine: Machine, gradient: Gradient, state: State, step: int
     ) -> tuple[Machine, State]:
+        """The next machine and state. The first state may be empty; `step` counts from 0."""
         off, couplings = -np.ones(machine.graph.n_spins), machine.problem.couplings[0]
         plain = gradient.couplings - _about(off, gradient, machine.graph)
         plain = plain + 4 * self.l1_penalty * np.sign(couplings)

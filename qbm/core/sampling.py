@@ -6,7 +6,8 @@ import numpy as np
 
 from qbm.core.counting import counted_free_energy
 from qbm.evaluation.free_energy import check_equilibrium, integrate
-from qbm.ising import Array, Ensemble, Estimates, Problem
+from qbm.ising import Array, Estimates, Problem
+from qbm.ising.ensemble import Ensemble
 from qbm.ising.summed import Summed
 from qbm.samplers import Limits, Sampler, SamplerLike, resolve
 from qbm.samplers.base import check_reads
@@ -36,12 +37,25 @@ class Sampling:
     ----------
     sampler
         As for any model. `None` is `neal`, or `sqa` in a transverse field.
+    random_state
+        A whole number or a NumPy generator, for a result that repeats.
     state
         The attribute `state` of an earlier one, to go on from there. It is a dictionary of arrays.
     method : "integration" or "counting"
-        How plain reads give F: by thermodynamic integration over `n_nodes` strengths of the
-        couplings (by default, more as they grow), or by the papers' count of distinct reads, with
-        `n_stacked` readouts to a ring of slices.
+        How plain reads give F: by thermodynamic integration, or by the papers' count of distinct
+        reads.
+    n_nodes
+        The strengths of the couplings over which to integrate. By default, more as they grow.
+    n_stacked
+        When counting in a transverse field, the readouts that make a ring of slices.
+
+    Examples
+    --------
+    >>> from qbm.core import Machine, free_energy_and_grad
+    >>> machine, rows = Machine.random((4, 3)), np.ones((5, 4))
+    >>> sampling = qbm.core.Sampling("sa", random_state=0)
+    >>> free_energy_and_grad(machine, sampler=sampling).grad().fields.shape
+    (7,)
     """
 
     def __init__(

@@ -7,11 +7,26 @@ _TAIL = 0.3
 
 @dataclass(frozen=True)
 class Schedule:
-    """Up to `n_rounds` rounds, the first of `length` updates and each other twice the one before.
+    """How the learning rate falls: in each round, in a line to zero.
 
-    In a round the rate falls in a line to zero. With `settles`, its last 30% fall as the square,
-    which lets the shares of the modes come to rest. Without `ends`, it falls as 1 / sqrt(step).
-    With `repeats`, the first round comes again and again.
+    Parameters
+    ----------
+    length
+        The updates in the first round. Each other has twice those of the one before.
+    n_rounds
+        The most that there may be.
+    settles
+        Whether a round's last 30% fall as the square, which lets the shares of the modes come to
+        rest.
+    ends
+        If not, there are no rounds, and the rate falls as 1 / sqrt(step).
+    repeats
+        Whether the first round comes again and again.
+
+    Examples
+    --------
+    >>> qbm.core.Schedule(100).rate(50)
+    0.5
     """
 
     length: int
@@ -21,6 +36,7 @@ class Schedule:
     repeats: bool = False
 
     def round_of(self, step: int) -> range:
+        """The steps of the round that holds this one."""
         factor = 2 ** ((step // self.length + 1).bit_length() - 1)
         return range(self.length * (factor - 1), self.length * (2 * factor - 1))
 

@@ -17,7 +17,24 @@ from qbm.support.randomness import stream
 
 @dataclass(frozen=True)
 class Dataset:
-    """Rows as arrays or DataFrames. `test` is `train` where the whole distribution is known."""
+    """Rows as arrays or DataFrames.
+
+    Attributes
+    ----------
+    name
+        Of the data set or its file.
+    train, test, validation : (rows, columns)
+        `test` is `train` where the whole distribution is known. `validation` may be `None`.
+    train_labels, test_labels, validation_labels : (rows,)
+        Or `None`.
+    image_shape
+        The height and width, if each row is an image.
+
+    Examples
+    --------
+    >>> qbm.data.load("digits").image_shape
+    (8, 8)
+    """
 
     name: str
     train: Any
@@ -30,7 +47,23 @@ class Dataset:
 
 
 def bars_and_stripes(side: int = 4) -> Array:
-    """The 2^(side + 1) - 2 distinct images whose rows, or whose columns, are each of one value."""
+    """The 2^(side + 1) - 2 distinct images whose rows, or whose columns, are each of one value.
+
+    Parameters
+    ----------
+    side
+        In pixels.
+
+    Returns
+    -------
+    (images, side^2)
+        Of 0 and 1.
+
+    Examples
+    --------
+    >>> qbm.data.bars_and_stripes(4).shape
+    (30, 16)
+    """
     lines = np.array(list(itertools.product([0, 1], repeat=side)), np.uint8)
     return np.unique(np.vstack([np.repeat(lines, side, axis=1), np.tile(lines, side)]), axis=0)
 

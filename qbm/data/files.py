@@ -59,10 +59,19 @@ def read_file(
 
     Parameters
     ----------
+    path
+        A text, xlsx, Parquet, NumPy, MATLAB or IDX file, which may be packed.
     header, decimal, sheet, separator
         Needed only where the file is ambiguous, which an error then says.
     reading
         Says, by its name, how a column is read: "auto", "text", "names" or "verbatim".
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("doses.csv").write_text("ward;dose\\neast;1,5\\nwest;2,25\\n")
+    >>> qbm.data.read_file("doses.csv")["dose"].tolist()
+    [1.5, 2.25]
     """
     separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(separator or "", separator)
     check_choice("decimal mark", decimal, (None, ".", ","))

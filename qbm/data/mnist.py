@@ -32,6 +32,21 @@ def coarse_grain(images: Array) -> Array:
 
     The border of a 28x28 image is trimmed by 2, blocks of 4x4 are averaged, and the corners of
     the 6x6 grid are dropped. An 8x8 image is trimmed by 1, and needs no averaging.
+
+    Parameters
+    ----------
+    images : (rows, 784) or (rows, 64)
+        Grey values.
+
+    References
+    ----------
+    Adachi and Henderson, Application of quantum annealing to training of deep neural networks,
+    2015, arXiv:1510.06356.
+
+    Examples
+    --------
+    >>> qbm.data.coarse_grain(qbm.data.load("digits-grey").test).shape
+    (297, 32)
     """
     side = round(images.shape[1] ** 0.5)
     if side not in (8, 28):

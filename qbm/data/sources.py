@@ -185,10 +185,21 @@ def hold_out(rows: Any, labels: Any, fraction: float, seed: int) -> list[tuple[A
 
 
 def load(name: PathLike, validation: float = 0.0, label: str | None = None) -> Dataset:
-    """A data set by its name; or a file, with a fifth of its rows to test unless it has its own.
+    """A `Dataset`, by its name or from a file.
 
-    If it has no validation rows, this share of the training rows become those. `label` names a
-    table's column of labels.
+    Parameters
+    ----------
+    name
+        A key of `DATASETS`; or a file, with a fifth of its rows to test unless it has its own.
+    validation
+        If there are no validation rows, this share of the training rows become those.
+    label
+        A table's column of labels.
+
+    Examples
+    --------
+    >>> qbm.data.load("digits", validation=0.2).validation.shape
+    (300, 64)
     """
     check_number("validation", validation, high=0.9)
     data = Source(str(name), label).split()

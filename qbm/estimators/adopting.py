@@ -18,8 +18,19 @@ def from_machine(
 ) -> GenerativeEstimator:
     """The RBM, DBM, QBM or BoltzmannMachine with this machine's distribution.
 
-    `sampling` is the one that trained it, whose population then helps answers to find every mode.
-    `params` are further settings of the estimator.
+    Parameters
+    ----------
+    machine
+        A `qbm.core.Machine` of binary units.
+    sampling
+        The one that trained it, whose population then helps answers to find every mode.
+    params
+        Further settings of the model.
+
+    Examples
+    --------
+    >>> qbm.from_machine(qbm.core.Machine.random((9, 4))).components_.shape
+    (4, 9)
     """
     if machine.kinds:
         raise InputError("Only a machine of binary units can do without its table's encoding.")

@@ -80,17 +80,20 @@ class Estimator(HoldsSampler, Reports):
     n_updates
         Gradient steps, whatever the number of rows. By default 2,000, and up to 14,000 while the
         fit is far from converged; on a paid sampler, as many as fit its budget.
+    batch_size
+        Rows in each update.
     learning_rate
         At most 1, in 0/1 units. By default 0.04, and less for models of over 1,024 weights.
     weight_decay
         An L2 penalty on 0/1 weights. A classifier, or a model with categorical or Gaussian units,
         chooses it on held-out rows. For binary units it is 2e-4, or 0.3 / rows if that is less.
     l1_penalty
-        A penalty on the sum of |weight| in 0/1 units, which takes weak ones to nearly zero.
-    recipe
-        `"centred"` is Adam on the centred gradient at a rate that falls to zero. `"whitened"` also
+        A penalty on the sum of the weights' sizes in 0/1 units, which takes weak ones to nearly
+        zero.
+    recipe : "whitened", "centred" or "classic"
+        "centred" is Adam on the centred gradient at a rate that falls to zero. "whitened" also
         damps the data's strongest directions, which leaves hidden units for rare clusters.
-        `"classic"` is the plain gradient with momentum, at a constant rate of 0.1 by default.
+        "classic" is the plain gradient with momentum, at a constant rate of 0.1 by default.
     weight_scale
         The spread of the first weights: by default 0.05, and 0.1 in the classic recipe.
     n_reports
@@ -101,8 +104,19 @@ class Estimator(HoldsSampler, Reports):
         What numeric columns become: Gaussian units, or categorical ones of `n_bins` bins. "auto"
         is "gaussian", but takes an array of grey values as probabilities. "codes" makes every unit
         binary, which any model or device can take, at the price of states that stand for no row.
+    n_bins
+        For each numeric column, with `numbers="bins"`.
     warm_start
         Whether `fit` goes on from the present weights, if there are any.
+
+    Attributes
+    ----------
+    history_
+        A DataFrame with a row for each report.
+    statistics_
+        What gave the statistics of training, in words.
+    encoding_
+        How a table's columns became units.
     """
 
     sampler: SamplerLike = "neal"
@@ -173,8 +187,10 @@ class Estimator(HoldsSampler, Reports):
 
         Parameters
         ----------
-        X
+        X : (rows, columns)
             An array, a sparse matrix or a DataFrame, in which NaN is a missing cell.
+        y : (rows,)
+            A classifier's labels. Other models ignore them.
         sample_weight
             How much each row counts. Whole numbers are taken as repeats.
         validation
@@ -202,7 +218,15 @@ class Estimator(HoldsSampler, Reports):
         self, X: Any, y: Any = None, sample_weight: Any = None, *, validation: Any = None,
         callbacks: Iterable[Callback] = (),
     ) -> Self:  # fmt: skip
-        """Finish an interrupted `fit` on the same data, with the result of an unbroken one."""
+        """Finish an interrupted `fit` on the same data, with the result of an unbroken one.
+
+        Parameters
+        ----------
+        X, y, sample_weight, validation
+            What `fit` was given.
+        callbacks
+            As in `fit`.
+        """
         self._check_resumable("partial_fit")
         self._check_settings()
         (name, _), now = self._sampling, _sampling(self._sampler())
@@ -296,7 +320,13 @@ class Estimator(HoldsSampler, Reports):
         return sampler if self._sampling[1] else without_population(sampler)
 
     def plan(self, X: Any, y: Any = None) -> pd.DataFrame:
-        """What `fit` would ask of a QPU, for each stage and phase. Nothing is sent or trained."""
+        """What `fit` would ask of a QPU, for each stage and phase. Nothing is sent or trained.
+
+        Parameters
+        ----------
+        X, y
+            As in `fit`.
+        """
         unfitted = copy.copy(self)
         return unfitted._plans(unfitted._start(X, y))
 
@@ -312,6 +342,13 @@ class Estimator(HoldsSampler, Reports):
         """Raise what `fit`, or scoring the rows `test`, would raise for bad input.
 
         Returns an untrained copy that has its `encoding_` and `n_updates_`.
+
+        Parameters
+        ----------
+        X, y
+            As in `fit`.
+        test, test_labels
+            As in `score`.
         """
         unfitted = copy.copy(self)
         data = unfitted._start(X, y)
@@ -401,10 +438,12 @@ class Estimator(HoldsSampler, Reports):
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns in the training rows."""
         return self._inputs.n_features
 
     @property
     def feature_names_in_(self) -> Array:
+        """Their names, after a fit on a DataFrame."""
         if not self._inputs.named:
             raise AttributeError("The model was fitted on an array, whose columns have no names.")
         return np.array(self._inputs.names, object)

@@ -32,7 +32,13 @@ _CELLS_AT_ONCE = 2**21
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Classifier(ClassifierMixin, Estimator):
-    """Any labels, and any columns. Grey values, such as pixels, are scaled to [0, 1]."""
+    """Any labels, and any columns. Grey values, such as pixels, are scaled to [0, 1].
+
+    Attributes
+    ----------
+    classes_ : (classes,)
+        The distinct labels, sorted.
+    """
 
     _role = "classifier"
 
@@ -131,7 +137,17 @@ class Classifier(ClassifierMixin, Estimator):
         return found
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose class is predicted."""
+        """The share of rows whose class is predicted.
+
+        Parameters
+        ----------
+        X : (rows, columns)
+            In the form of the training rows.
+        y : (rows,)
+            The true labels.
+        sample_weight : (rows,)
+            How much each row counts.
+        """
         self._states()
         data = self._read(X, y, reset=False)
         right = (
@@ -161,13 +177,33 @@ class Classifier(ClassifierMixin, Estimator):
         return Estimate(float(np.average(found, weights=data.rows.weights)), 0.0, "exact")
 
     def predict_log_proba(self, X: Any) -> Array:
+        """ln P(class | row), as (rows, classes).
+
+        Parameters
+        ----------
+        X : (rows, columns)
+            In the form of the training rows.
+        """
         return self._log_probabilities(self._states()[-1], self._read_rows(X, reset=False))
 
     def predict_proba(self, X: Any) -> Array:
-        """(rows, classes), in the order of `classes_`."""
+        """P(class | row), as (rows, classes) in the order of `classes_`.
+
+        Parameters
+        ----------
+        X : (rows, columns)
+            In the form of the training rows.
+        """
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: Any) -> Array:
+        """The likeliest label of each row.
+
+        Parameters
+        ----------
+        X : (rows, columns)
+            In the form of the training rows.
+        """
         likeliest = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 

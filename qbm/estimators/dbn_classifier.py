@@ -29,10 +29,12 @@ from qbm.training.trial import best_of
 
 @dataclass(eq=False, repr=False)
 class DBNClassifier(Classifier):
-    """RBMs stacked by the sampler, `n_updates` each, then tuned by backpropagation.
+    """A deep belief network: stacked RBMs of `n_updates` each, then tuned by backpropagation.
 
     Parameters
     ----------
+    n_hidden
+        The size of each hidden layer.
     n_epochs
         Passes of backpropagation in batches of 100. By default, enough for 3,000 batches, and at
         least 30.
@@ -41,6 +43,19 @@ class DBNClassifier(Classifier):
         error in place of softmax and cross-entropy.
     ridge
         The penalty per row of the least-squares fit from which the output layer starts.
+
+    References
+    ----------
+    Adachi and Henderson, Application of quantum annealing to training of deep neural networks,
+    2015, arXiv:1510.06356.
+
+    Examples
+    --------
+    >>> rows = qbm.data.bars_and_stripes(3)
+    >>> labels = rows.sum(axis=1) > 4
+    >>> network = qbm.DBNClassifier((4, 4), n_epochs=5, sampler="sa", n_updates=20)
+    >>> network.fit(rows, labels).predict(rows).shape
+    (14,)
     """
 
     n_hidden: tuple[int, ...] = (32, 32)

@@ -31,19 +31,40 @@ class BoltzmannMachine(OnGraph, GenerativeEstimator):
     ----------
     graph
         By default, every pair of the data's columns is coupled.
-    n_hidden
-        Without a `graph`: hidden units, each coupled to every column.
     visible
         The nodes that the data's columns stand for, in order. By default all nodes: as the
         graph lists them or, if they are 0 to n - 1, by their numbers.
     gamma
         A transverse field, trained on the likelihood bound as in `QBM`.
-    data_phase
-        As in `DBM`. Where the hidden graph is large and not bipartite, "auto" uses the sampler.
-        "local" is exact or uses qbm's own annealer, whatever the sampler is.
+    data_phase : "auto", "exact", "sampler", "local" or "mean-field"
+        How the hidden units are averaged when the visible ones are held at a row. "local" is exact
+        or uses qbm's own annealer, whatever the sampler is. "auto" is exact for few hidden units;
+        otherwise it is mean field, or the sampler if the hidden graph has odd cycles or a
+        transverse field.
+    sampler
+        A name with optional settings, one of `qbm.samplers`, or any dimod sampler. By default
+        `neal`, or `sqa` where gamma > 0.
+    n_hidden
+        Without a `graph`: hidden units, each coupled to every column.
     arrange
         Whether `fit` may give the columns their visible nodes in another order, so that correlated
-        ones lie near each other. `visible_` is the result.
+        ones lie near each other.
+
+    Attributes
+    ----------
+    visible_
+        The node of each column.
+
+    References
+    ----------
+    Ackley, Hinton and Sejnowski, A learning algorithm for Boltzmann machines, 1985.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> model = qbm.BoltzmannMachine(nx.cycle_graph(8), [0, 2, 4, 6], sampler="sa", n_updates=20)
+    >>> model.fit(qbm.data.bars_and_stripes(2)).to_bqm().num_interactions
+    8
     """
 
     graph: nx.Graph | None = None
@@ -108,7 +129,18 @@ class BoltzmannMachine(OnGraph, GenerativeEstimator):
     def from_bqm(
         cls, bqm: dimod.BQM, visible: int | Sequence[Hashable] | None = None, **params: Any
     ) -> Self:
-        """The machine with these energies. `visible` is a list of labels, or a count."""
+        """The machine with these energies.
+
+        Parameters
+        ----------
+        bqm
+            A dimod model, in spins or bits.
+        visible
+            The labels of the visible variables, or how many of the first ones are visible. By
+            default all are.
+        params
+            Further settings of the model.
+        """
         labels, n_visible = visible_first(bqm, len(variables(bqm)) if visible is None else visible)
         graph = nx.empty_graph(labels)
         graph.add_edges_from(bqm.quadratic)

@@ -135,7 +135,13 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         return replace(found, method=method, bound="lower")
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """One more pass over these rows, at a rate that falls as 1 / sqrt(updates)."""
+        """One more pass over these rows, at a rate that falls as 1 / sqrt(updates).
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+        """
         if self._run.progress.states:
             self._check_settings()
             self._states()
@@ -189,6 +195,8 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
 
         Parameters
         ----------
+        X : (rows, columns)
+            In the form of the training rows.
         method : "auto", "exact", "annealing", "mean-field", "ais" or "reverse-ais"
             "auto" is exact where that is cheap, and otherwise population annealing from two
             starts. Many coupled hidden units are summed out of each row by "mean-field", a fast
@@ -196,6 +204,10 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
             papers' protocols, and are checked against it.
         n_steps
             The length of the anneals. By default it grows until the starts agree.
+        random_state
+            By default the model's own seed, so that calls agree.
+        sample_weight : (rows,)
+            How much each row counts.
         """
         data = self._data(X).weighted(sample_weight)
         seed = self.seed_ if random_state is None else as_seed(random_state)
@@ -207,11 +219,32 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
             return self._of_rows(likelihood.mean(data.rows), data)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The value of `log_likelihood(X)`."""
+        """The value of `log_likelihood(X)`.
+
+        Parameters
+        ----------
+        X : (rows, columns)
+            In the form of the training rows.
+        y
+            Ignored.
+        sample_weight : (rows,)
+            How much each row counts.
+        """
         return self.log_likelihood(X, sample_weight=sample_weight).value
 
     def score_samples(self, X: Any) -> Array:
-        """ln P(row) for each row, found as `log_likelihood` finds their mean."""
+        """ln P(row) for each row, found as `log_likelihood` finds their mean.
+
+        Parameters
+        ----------
+        X : (rows, columns)
+            In the form of the training rows.
+
+        Returns
+        -------
+        (rows,)
+            In nats.
+        """
         data = self._data(X)
         with working("Scoring"):
             return self._likelihood().per_row(data.rows) + data.log_terms
@@ -219,8 +252,13 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
     def transform(self, X: Any, method: str = "auto") -> Array:
         """P(hidden unit = 1 | row), as (rows, all hidden units).
 
-        "auto" is exact where that is cheap, and otherwise sampled. "mean-field" is far faster on
-        large coupled hidden layers, but biased, and nothing checks it.
+        Parameters
+        ----------
+        X : (rows, columns)
+            In the form of the training rows.
+        method : "auto" or "mean-field"
+            "auto" is exact where that is cheap, and otherwise sampled. "mean-field" is far faster
+            on large coupled hidden layers, but biased, and nothing checks it.
         """
         check_choice("method", method, ("auto", "mean-field"))
         rows = self._data(X).rows
@@ -238,6 +276,8 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
 
         Parameters
         ----------
+        n_samples
+            The number of rows.
         random_state
             By default, calls on a seeded model differ, in a sequence that its seed repeats.
         n_sweeps
@@ -264,7 +304,15 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
 
         Bits in an array get P(unit = 1). A category gets its likeliest level, a real number its
         mean, and a count its median.
-        With `n_draws`, the result is a list of that many copies, each filled by a random draw.
+
+        Parameters
+        ----------
+        X : (rows, columns)
+            In the form of the training rows.
+        n_draws
+            If given, the result is a list of that many copies, each filled by a random draw.
+        random_state
+            As in `sample`.
         """
         machine, rows = self.machine_, self._data(X).rows
         if n_draws is not None:
@@ -300,10 +348,16 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
     def to_bqm(self, vartype: Any = "BINARY", penalty: float | None = None) -> dimod.BQM:
         """The classical energy, visible units first: without gamma, P is proportional to exp(-E).
 
-        "BINARY" and "SPIN" give each state the same energy. Gaussian units are summed out, which
-        couples the hidden ones. A categorical unit has a variable for each level, and the energy
-        `penalty` x (levels on - 1)^2. By default that is enough, whatever the hidden units are, to
-        leave other states under a thousandth of the probability.
+        Gaussian units are summed out, which couples the hidden ones.
+
+        Parameters
+        ----------
+        vartype : "BINARY" or "SPIN"
+            Both give each state the same energy.
+        penalty
+            A categorical unit has a variable for each level, and the energy penalty x (levels on -
+            1)^2. By default that is enough, whatever the hidden units are, to leave other states
+            under a thousandth of the probability.
         """
         try:
             vartype = dimod.as_vartype(vartype)

@@ -40,12 +40,39 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
 
     Parameters
     ----------
+    graph
+        A networkx graph, with a weight for each edge.
     visible
         The nodes of the inputs, and then of `n_copies` sets of one label unit for each class.
     n_copies
         On a sparse graph, one unit has too few neighbours to gather the evidence for a class.
-    data_phase, arrange
-        As in `BoltzmannMachine`.
+    data_phase : "auto", "exact", "sampler", "local" or "mean-field"
+        How the hidden units are averaged when the visible ones are held at a row. "local" is exact
+        or uses qbm's own annealer, whatever the sampler is. "auto" is exact for few hidden units;
+        otherwise it is mean field, or the sampler if the hidden graph has odd cycles or a
+        transverse field.
+    arrange
+        Whether `fit` may give the columns their visible nodes in another order, so that correlated
+        ones lie near each other.
+    objective : "generative" or "hybrid"
+        -ln P(row, labels); or -ln P(labels | row) plus `generative_weight` times that. The hybrid
+        also anneals each row with its labels free, in qbm's own kernels.
+    generative_weight
+        In the hybrid objective.
+
+    References
+    ----------
+    Niazi et al., Training deep Boltzmann networks with sparse Ising machines, 2024,
+    arXiv:2303.10728.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> rows = qbm.data.bars_and_stripes(3)
+    >>> labels = rows.sum(axis=1) > 4
+    >>> model = qbm.BoltzmannClassifier(nx.complete_graph(12), range(11), n_updates=20)
+    >>> model.fit(rows, labels).sample(3, given=True).shape
+    (3, 9)
     """
 
     graph: nx.Graph | None = None

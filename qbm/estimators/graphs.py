@@ -30,9 +30,9 @@ class OnGraph:
     def on_chip(cls, sampler: SamplerLike, n_visible: int, n_hidden: int, **params: Any) -> Self:
         """A machine on a dense part of a device's working graph, with one qubit for each unit.
 
-        Visible units are spread out, each among as many hidden ones as can be, and `fit` then puts
-        correlated columns near each other. The data phase runs here, so an update is one call.
-        Nothing is sent yet. `params` are further settings.
+        Visible units are spread out, each among as many hidden ones as can be, and `fit` then
+        puts correlated columns near each other. The data phase runs here, so an update is one
+        call. Nothing is sent yet.
 
         Parameters
         ----------
@@ -40,6 +40,10 @@ class OnGraph:
             "dwave", "virtual-qpu", or any structured dimod sampler.
         n_visible
             For a classifier, this includes the label units.
+        n_hidden
+            The number of hidden units.
+        params
+            Further settings of the model.
         """
         check_count("n_visible", n_visible)
         check_count("n_hidden", n_hidden, low=0)

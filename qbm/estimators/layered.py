@@ -71,11 +71,36 @@ def filled_rows(rbm: Machine, rows: Rows) -> Rows:
 
 @dataclass(eq=False, repr=False)
 class RBM(GenerativeEstimator):
-    """A restricted Boltzmann machine: E = -b.v - c.h - h W v, with units of 0 or 1.
+    """A restricted Boltzmann machine: one hidden layer, coupled to every column.
 
-    W, b and c are `components_`, `intercept_visible_` and `intercept_hidden_`, which are read-only:
-    see `from_weights`. A table's columns may also be categorical or Gaussian units. See `Estimator`
-    for the settings of training.
+    With visible units v and hidden units h of 0 or 1, P(v, h) is proportional to exp(-E), where
+    E = -b.v - c.h - h W v. A table's columns may also be categorical or Gaussian units.
+
+    Parameters
+    ----------
+    n_hidden
+        The number of hidden units.
+
+    Attributes
+    ----------
+    components_ : (n_hidden, n_visible)
+        W. It is read-only: see `from_weights`.
+    intercept_visible_, intercept_hidden_ : (n_visible,) and (n_hidden,)
+        b and c.
+
+    References
+    ----------
+    Hinton, Training products of experts by minimizing contrastive divergence, 2002.
+
+    Adachi and Henderson, Application of quantum annealing to training of deep neural networks,
+    2015, arXiv:1510.06356.
+
+    Examples
+    --------
+    >>> rows = qbm.data.bars_and_stripes(3)
+    >>> rbm = qbm.RBM(4, sampler="sa", n_updates=20).fit(rows)
+    >>> rbm.transform(rows).shape, rbm.log_likelihood(rows).method
+    ((14, 4), 'exact')
     """
 
     n_hidden: int = 16
@@ -86,15 +111,18 @@ class RBM(GenerativeEstimator):
 
     @property
     def components_(self) -> Array:
+        """The weights W (n_hidden, n_visible)."""
         machine = self.machine_
         return machine.binary_parameters()[1].reshape(machine.n_visible, -1).T
 
     @property
     def intercept_visible_(self) -> Array:
+        """The biases b (n_visible,)."""
         return self.machine_.binary_parameters()[0][: self.machine_.n_visible]
 
     @property
     def intercept_hidden_(self) -> Array:
+        """The biases c (n_hidden,)."""
         return self.machine_.binary_parameters()[0][self.machine_.n_visible :]
 
     @classmethod
@@ -105,7 +133,17 @@ class RBM(GenerativeEstimator):
         intercept_hidden: Any = 0.0,
         **params: Any,
     ) -> Self:
-        """The binary RBM with these W (n_hidden, n_visible), b and c. `fit` goes on from them."""
+        """The binary RBM with these parameters. `fit` goes on from them.
+
+        Parameters
+        ----------
+        components : (n_hidden, n_visible)
+            W.
+        intercept_visible, intercept_hidden
+            b and c: one number, or one for each unit.
+        params
+            Further settings of the model.
+        """
         try:
             n_hidden, n_visible = (weights := np.array(components, float)).shape
             biases = (
@@ -128,9 +166,17 @@ class RBM(GenerativeEstimator):
     def from_bqm(
         cls, bqm: dimod.BQM, visible: int | Sequence[Hashable] | None = None, **params: Any
     ) -> Self:
-        """The RBM with these energies. `visible` is a list of labels, or how many come first.
+        """The RBM with these energies.
 
-        It may be left out if the couplings allow only one place to split the variables.
+        Parameters
+        ----------
+        bqm
+            A dimod model, in spins or bits.
+        visible
+            The labels of the visible variables, or how many of the first ones are visible. It may
+            be left out if the couplings allow only one place to split the variables.
+        params
+            Further settings of the model.
         """
         labels, n_visible = visible_first(bqm, _only_split(bqm) if visible is None else visible)
         return cls(n_hidden=len(labels) - n_visible, **WARM | params)._adopt(bqm, labels, n_visible)
@@ -147,16 +193,35 @@ def _only_split(bqm: dimod.BQM) -> int:
 
 @dataclass(eq=False, repr=False)
 class DBM(GenerativeEstimator):
-    """A deep Boltzmann machine, with hidden layers of the sizes `n_hidden`.
+    """A deep Boltzmann machine: hidden layers in a row, each coupled to the next.
 
     Parameters
     ----------
-    data_phase : "auto", "exact", "sampler" or "mean-field"
-        How the hidden units are averaged when clamped to data. "auto" is exact for small hidden
-        layers, and otherwise mean field.
+    n_hidden
+        The size of each hidden layer, beginning beside the visible one.
+    data_phase : "auto", "exact", "sampler", "local" or "mean-field"
+        How the hidden units are averaged when the visible ones are held at a row. "local" is exact
+        or uses qbm's own annealer, whatever the sampler is. "auto" is exact for few hidden units;
+        otherwise it is mean field, or the sampler if the hidden graph has odd cycles or a
+        transverse field.
     n_pretrain_updates
         Updates for each RBM of a greedy stack from which joint training starts. The default
         recipe needs none.
+
+    Attributes
+    ----------
+    weights_
+        One matrix (size, next size) for each pair of layers.
+
+    References
+    ----------
+    Salakhutdinov and Hinton, Deep Boltzmann machines, 2009.
+
+    Examples
+    --------
+    >>> dbm = qbm.DBM((4, 2), sampler="sa", n_updates=20).fit(qbm.data.bars_and_stripes(3))
+    >>> [weights.shape for weights in dbm.weights_]
+    [(9, 4), (4, 2)]
     """
 
     n_hidden: tuple[int, ...] = (16, 8)
@@ -192,7 +257,17 @@ class DBM(GenerativeEstimator):
 
     @classmethod
     def from_bqm(cls, bqm: dimod.BQM, n_hidden: tuple[int, ...], **params: Any) -> Self:
-        """The DBM with these energies. The variables come layer by layer, visible first."""
+        """The DBM with these energies.
+
+        Parameters
+        ----------
+        bqm
+            A dimod model whose variables come layer by layer, visible first.
+        n_hidden
+            The sizes of the hidden layers.
+        params
+            Further settings of the model.
+        """
         labels, n_visible = visible_first(bqm, len(variables(bqm)) - sum(hidden_sizes(n_hidden)))
         return cls(n_hidden=n_hidden, **WARM | params)._adopt(bqm, labels, n_visible)
 
@@ -202,6 +277,14 @@ class DBM(GenerativeEstimator):
 
         This is the start that `n_pretrain_updates` gives, with settings of your own for each layer.
         `fit` goes on from it.
+
+        Parameters
+        ----------
+        rbms
+            Fitted on arrays, the lowest first. All weights but the lowest's are halved, since each
+            RBM already holds some of what the next one learned.
+        params
+            Further settings of the model.
         """
         if not (len(rbms) and all(isinstance(r, RBM) and not r.encoding_ for r in rbms)):
             raise InputError("from_rbms takes a list of RBMs that were fitted on arrays of bits.")

@@ -30,11 +30,18 @@ class MachineClassifier(Classifier, MachineEstimator):
         self, n_samples: int = 1, random_state: RandomState = None, n_sweeps: int | None = None, *,
         given: Any = None, beta: float = 1.0, sampler: SamplerLike = None,
     ) -> Any:  # fmt: skip
-        """Rows of one class, in the columns and units of the training data. See `RBM.sample`.
+        """Rows of one class, in the columns and units of the training data.
 
-        `given` is the class, or a dictionary that holds it under the label's name ("label" if it
-        had none) beside any other columns. A column of grey values gets its mean given the
-        drawn hidden units, since its unit would only give the ends of its range.
+        A column of grey values gets its mean given the drawn hidden units, since its unit would
+        only give the ends of its range.
+
+        Parameters
+        ----------
+        n_samples, random_state, n_sweeps, beta, sampler
+            As in `RBM.sample`.
+        given
+            The class, or a dictionary that holds it under the label's name ("label" if it had none)
+            beside any other columns.
         """
         self._states()
         self._check_models_rows()

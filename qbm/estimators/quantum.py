@@ -19,10 +19,17 @@ from qbm.training.objectives import Objective, QuantumLikelihood
 
 @dataclass(eq=False, repr=False)
 class QBM(GenerativeEstimator):
-    """P(v) is the chance of measuring v in exp(-H) / Z, where H = E - gamma sum_i sigma^x_i.
+    """A quantum Boltzmann machine.
+
+    P(v) is the chance of measuring v in the state exp(-H) / Z, where H = E - gamma sum_i
+    sigma^x_i.
 
     Parameters
     ----------
+    n_hidden
+        The number of hidden qubits.
+    gamma
+        The transverse field.
     objective : "bound" or "exact"
         The Golden-Thompson bound needs only samples. The exact likelihood is diagonalised, up to
         12 units in all.
@@ -31,6 +38,24 @@ class QBM(GenerativeEstimator):
         needs the exact objective.
     lateral
         Couple the visible units to each other, as they always are without hidden units.
+    sampler
+        A name with optional settings, one of `qbm.samplers`, or any dimod sampler. By default
+        `neal`, or `sqa` where gamma > 0.
+
+    Attributes
+    ----------
+    gamma_
+        The transverse field after training.
+
+    References
+    ----------
+    Amin et al., Quantum Boltzmann machine, 2018, arXiv:1601.02036.
+
+    Examples
+    --------
+    >>> rows = qbm.data.bars_and_stripes(2)
+    >>> qbm.QBM(2, sampler="exact", n_updates=20).fit(rows).score_samples(rows).shape
+    (6,)
     """
 
     n_hidden: int = 4
@@ -72,10 +97,21 @@ class QBM(GenerativeEstimator):
 
     @property
     def gamma_(self) -> float:
+        """The transverse field after training."""
         return self.machine_.problem.gamma
 
     @classmethod
     def from_bqm(cls, bqm: dimod.BQM, visible: int | Sequence[Hashable], **params: Any) -> Self:
-        """The machine whose E is this model. `visible` is a list of labels, or a count."""
+        """The machine whose E is this model.
+
+        Parameters
+        ----------
+        bqm
+            A dimod model, in spins or bits.
+        visible
+            The labels of the visible variables, or how many of the first ones are visible.
+        params
+            Further settings of the model.
+        """
         labels, n_visible = visible_first(bqm, visible)
         return cls(n_hidden=len(labels) - n_visible, **WARM | params)._adopt(bqm, labels, n_visible)

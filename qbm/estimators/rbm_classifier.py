@@ -34,9 +34,25 @@ class RBMClassifier(MachineClassifier):
 
     Parameters
     ----------
+    n_hidden
+        The number of hidden units.
     objective : "hybrid", "generative" or "discriminative"
         -ln P(class | row), -ln P(row, class), or the first plus `generative_weight` times the
         second. The discriminative objective needs no sampler.
+    generative_weight
+        Of -ln P(row, class) in the hybrid objective.
+
+    References
+    ----------
+    Larochelle and Bengio, Classification using discriminative restricted Boltzmann machines,
+    2008.
+
+    Examples
+    --------
+    >>> rows = qbm.data.bars_and_stripes(3)
+    >>> labels = rows.sum(axis=1) > 4
+    >>> qbm.RBMClassifier(4, sampler="sa", n_updates=20).fit(rows, labels).predict_proba(rows).shape
+    (14, 2)
     """
 
     n_hidden: int = 64

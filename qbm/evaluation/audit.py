@@ -76,9 +76,28 @@ def audit(
 
     Parameters
     ----------
+    sampler
+        A name, one of `qbm.samplers`, or any dimod sampler.
     bqm
         A dimod model, a fitted model, or one of the built-in "modes" and "glass". These are
         rescaled to suit the sampler's temperature, and a user's model is not.
+    beta
+        The inverse temperature that it is asked for.
+    n_reads
+        More can show smaller faults.
+    random_state
+        A whole number or a NumPy generator, for a result that repeats.
+
+    Returns
+    -------
+    Audit
+        With `passed`, a `verdict` in words, the temperatures `local_beta` and `global_beta`, the
+        `moment_error` beside the `sampling_noise`, and the `mode_coverage`.
+
+    Examples
+    --------
+    >>> qbm.audit("sa", "glass", random_state=0).passed
+    True
     """
     check_count("n_reads", n_reads, low=200, high=10**6)
     rng, chosen = (

@@ -54,16 +54,29 @@ def free_energy(
     random_state: RandomState = None,
     tolerance: float = 0.005,
 ) -> Estimate:
-    """The free energy of H = E - gamma sum_i sigma^x_i, where E is the energy of `bqm`.
+    """The free energy F = -ln Z / beta of H = E - gamma sum_i sigma^x_i, as an `Estimate`.
 
     Parameters
     ----------
+    bqm
+        A dimod model, whose energy is E.
+    beta, gamma
+        The inverse temperature, and the transverse field.
     sampler
         By default `sa`, or `sqa` where gamma > 0. An annealer's `n_reads` is the number of chains,
         at least 32, and its `n_sweeps` is the length of the first anneal.
+    random_state
+        A whole number or a NumPy generator, for a result that repeats.
     tolerance
         The standard error to aim for, in units of 1 / beta per spin. If the sampler cannot reach
         it, the larger error is reported.
+
+    Examples
+    --------
+    >>> import dimod
+    >>> pair = dimod.BQM.from_ising({}, {(0, 1): -1.0})
+    >>> round(qbm.free_energy(pair, sampler="exact").value, 3)  # -ln(4 cosh 1)
+    -1.82
     """
     check_positive("tolerance", tolerance)
     problem, _ = from_bqm(bqm, beta, gamma)

@@ -14,8 +14,20 @@ from qbm.support.compute import kernel
 class Moments(NamedTuple):
     """The derivatives of the free energy: dF/dh_i = <s_i> and dF/dJ_ij = <s_i s_j>.
 
-    `means` (batch, n_spins) are per row. `pairs` (groups, n_edges) are summed over each group's
-    rows with the row weights, so that nothing of size batch x n_edges is built.
+    Attributes
+    ----------
+    means : (batch, n_spins)
+        For each row.
+    pairs : (groups, n_edges)
+        Summed over each group's rows with the row weights, so that nothing of size batch x n_edges
+        is built.
+
+    Examples
+    --------
+    >>> problem = qbm.core.Machine.random((4, 3)).problem
+    >>> reads = qbm.samplers.Exact().draw(problem, np.random.default_rng(0))
+    >>> reads.moments(np.ones(1)).pairs.shape
+    (1, 12)
     """
 
     means: Array
@@ -64,14 +76,26 @@ class Averages:
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """`spins` (batch, n_reads, n_spins), each of which was read `counts` (batch, n_reads) times.
+    """What a sampler returns.
 
     Attributes
     ----------
+    problem
+        What was sampled.
+    spins : (batch, n_reads, n_spins)
+        The reads.
+    counts : (batch, n_reads)
+        How often each was read.
     log_weights : (batch, n_reads)
         Importance weights, up to a constant per row, where the reads are not equally likely.
     for_moments
         A form of the same distribution that gives the moments in place of the reads.
+
+    Examples
+    --------
+    >>> problem = qbm.core.Machine.random((4, 3)).problem
+    >>> qbm.ising.Samples.once_each(problem, np.ones((1, 4, 7))).weights
+    array([[0.25, 0.25, 0.25, 0.25]])
     """
 
     problem: Problem
@@ -83,6 +107,7 @@ class Samples:
 
     @classmethod
     def once_each(cls, problem: Problem, spins: Array) -> "Samples":
+        """From `spins` (batch, n_reads, n_spins), each of which was read once."""
         return cls(problem, spins, np.ones(spins.shape[:2], int))
 
     @classmethod
@@ -121,6 +146,7 @@ class Samples:
         return spins
 
     def moments(self, row_weights: Array) -> Moments:
+        """The `Moments`, with the pairs summed over the rows by these weights (batch,)."""
         averaged = self.for_moments or Averages(self.problem, self.smoothed_spins(), self.weights)
         return averaged.moments(row_weights)
 
@@ -136,7 +162,22 @@ class Samples:
 
 @dataclass(frozen=True, eq=False)
 class WorldLines(Samples):
-    """Path-integral samples: `slices` (batch, n_reads, n_slices, n_spins); `spins` is the first."""
+    """Path-integral samples.
+
+    Attributes
+    ----------
+    slices : (batch, n_reads, n_slices, n_spins)
+        Each spin's ring of copies.
+    problem, spins, counts, log_weights, for_moments
+        As in `Samples`. `spins` is the first slice.
+
+    Examples
+    --------
+    >>> problem = qbm.core.Machine.random((4, 3)).with_gamma(1.0).problem
+    >>> reads = qbm.samplers.QuantumAnnealer(n_reads=5).draw(problem, np.random.default_rng(0))
+    >>> reads.transverse().shape
+    (1, 5, 7)
+    """
 
     slices: Array
 

@@ -8,9 +8,12 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Estimate:
-    """
+    """A number, with its error and how it was found.
+
     Attributes
     ----------
+    value
+        The number.
     stderr
         The Monte Carlo standard error, widened to cover any disagreement between the two starts
         from which the value was sampled. It is 0 when nothing was sampled.
@@ -20,6 +23,11 @@ class Estimate:
         False if the two starts still disagreed at the limit of effort.
     bound
         "lower" or "upper" if `value` estimates such a bound, and not the quantity itself.
+
+    Examples
+    --------
+    >>> print(qbm.Estimate(-18.2, 0.05, "population annealing"))
+    -18.2000 +- 0.05 (population annealing)
     """
 
     value: float
@@ -40,7 +48,19 @@ class Estimate:
 
 @dataclass(frozen=True, eq=False)
 class Estimates(Estimate):
-    """An `Estimate` whose `value` and `stderr` are arrays. It unpacks into those two."""
+    """An `Estimate` whose `value` and `stderr` are arrays. It unpacks into those two.
+
+    Attributes
+    ----------
+    value, stderr
+        Arrays of one shape.
+    method, converged, bound
+        As in `Estimate`, for all of them together.
+
+    Examples
+    --------
+    >>> value, stderr = qbm.ising.Estimates(np.ones(3), np.zeros(3), "exact")
+    """
 
     value: Any
     stderr: Any

@@ -35,7 +35,18 @@ def as_slice(indices: Array) -> Array | slice:
 
 @dataclass(frozen=True)
 class LayeredGraph:
-    """Layers in a row, each fully coupled to the next, so that sums are matrix products."""
+    """Layers in a row, each fully coupled to the next, so that sums are matrix products.
+
+    Parameters
+    ----------
+    sizes
+        The number of spins in each layer.
+
+    Examples
+    --------
+    >>> qbm.ising.LayeredGraph((4, 3, 2)).n_edges
+    18
+    """
 
     sizes: tuple[int, ...]
 
@@ -135,9 +146,21 @@ def _terms(graph: LayeredGraph, onto: bytes | None) -> tuple[list[Any], int, Arr
 
 @dataclass(frozen=True, eq=False)
 class SparseGraph:
-    """Any graph, as a list of `edges` (n_edges, 2) without loops or repeats.
+    """Any graph.
 
-    `labels` are the user's names for the spins, which may be a chip's qubits.
+    Parameters
+    ----------
+    n_spins
+        The spins are numbered from 0.
+    edges : (n_edges, 2)
+        Without loops or repeats.
+    labels
+        The user's names for the spins, which may be a chip's qubits.
+
+    Examples
+    --------
+    >>> len(qbm.ising.SparseGraph(3, [(0, 1), (1, 2), (0, 2)]).colours)
+    3
     """
 
     n_spins: int

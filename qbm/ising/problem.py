@@ -13,16 +13,30 @@ MAX_BIAS = 1e15  # its square is still a number in single precision
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Row r has the state exp(-beta H) / Z, with spins s = +-1 and
+    """A batch of Ising problems on one graph.
+
+    Row r has the state exp(-beta H) / Z, with spins s = +-1 and
 
         H = offset_r + sum_i h_ri s_i + sum_(ij) J_gij s_i s_j - gamma sum_i sigma^x_i.
 
     Attributes
     ----------
+    graph
+        A `LayeredGraph` or a `SparseGraph`.
     fields : (batch, n_spins)
+        h.
     couplings : (groups, n_edges)
-        The rows are split into equal, consecutive groups, and group g uses `couplings[g]`.
+        J. The rows are split into equal, consecutive groups, and group g uses `couplings[g]`.
     offset : (batch,)
+        A constant energy.
+    beta, gamma
+        The inverse temperature, and the transverse field.
+
+    Examples
+    --------
+    >>> pair = qbm.ising.Problem.single(qbm.ising.LayeredGraph((1, 1)), [0, 0], [-1])
+    >>> pair.energies(np.array([[[1, 1], [1, -1]]]))
+    array([[-1.,  1.]])
     """
 
     graph: Graph
@@ -121,6 +135,6 @@ class Problem:
         return float(np.sqrt((fields + couplings) / max(self.n_spins, 1)))
 
     def largest_fields(self) -> Array:
-        """|h_i| + sum_j |J_ij| as (batch, n_spins)."""
+        """`|h_i| + sum_j |J_ij|` as (batch, n_spins)."""
         absolute = replace(self, fields=np.abs(self.fields), couplings=np.abs(self.couplings))
         return absolute.local_fields(np.ones((self.batch, 1, self.n_spins)))[:, 0]

@@ -16,6 +16,21 @@ class Clamp:
 
     `values` (model.batch, rows, len(held)) are spins, or their means, in the order of `held`.
     Each row of the model gives `rows` problems.
+
+    Parameters
+    ----------
+    graph
+        The machine's.
+    held
+        The indices of the spins that are held.
+
+    Examples
+    --------
+    >>> from qbm.core import Machine, free_energy_and_grad
+    >>> machine, rows = Machine.random((4, 3)), np.ones((5, 4))
+    >>> clamp = qbm.core.Clamp(machine.graph, [0, 1])
+    >>> free_energy_and_grad(machine, clamp, rows[:, :2]).means.shape
+    (5, 5)
     """
 
     per_row: tuple[int, ...] = ()  # the shape of the problems that one row of values gives
@@ -39,6 +54,7 @@ class Clamp:
         return spins
 
     def apply(self, model: Problem, values: Array) -> Problem:
+        """The problems on the free spins, one for each row of `values`."""
         spins = self.fill(values, 0.0)
         offset = model.offset[:, None] + (values @ model.fields[:, self._held, None])[..., 0]
         if self._couples_held_spins:
@@ -69,10 +85,26 @@ class Clamp:
 
 
 class EachChoice(Clamp):
-    """Holds the spins `held` at their values, and each of `choices` on in turn: classes, actions.
+    """A clamp that gives each row one problem for each class or action.
 
-    A row of values gives one problem per choice, with that spin at 1 and the other choices at
-    `off`. The work is linear in the number of choices, which must not be coupled to each other.
+    The work is linear in the number of choices.
+
+    Parameters
+    ----------
+    graph, held
+        As in `Clamp`.
+    choices
+        Spins that are on in turn. They must not be coupled to each other.
+    off
+        The value of the other choices meanwhile.
+
+    Examples
+    --------
+    >>> from qbm.core import Machine, free_energy_and_grad
+    >>> machine, rows = Machine.random((4, 3)), np.ones((5, 4))
+    >>> clamp = qbm.core.EachChoice(machine.graph, [0, 1], choices=[2, 3])
+    >>> free_energy_and_grad(machine, clamp, rows[:, :2]).value.shape
+    (5, 2)
     """
 
     def __init__(

@@ -32,10 +32,25 @@ def with_means(machine: Machine, values: Array) -> Array:
 
 
 def with_draws(machine: Machine, values: Array, rng: np.random.Generator) -> Array:
-    """By Gibbs sweeps, for a batch of rows like those that the machine models.
+    """`values`, with each NaN drawn from the machine given the rest of its row.
 
-    Sweeps cannot change a row's mode. So now and then each row takes its free spins from a row of
-    the batch, chosen by how likely that row's state makes its seen cells.
+    Gibbs sweeps cannot change a row's mode. So now and then each row takes its free spins from a
+    row of the batch, chosen by how likely that row's state makes its seen cells.
+
+    Parameters
+    ----------
+    machine
+        A `Machine`.
+    values : (rows, n_visible)
+        Spins, in a batch of rows like those that the machine models.
+    rng
+        A NumPy generator.
+
+    Examples
+    --------
+    >>> machine, values = qbm.core.Machine.random((2, 3)), np.array([[1.0, np.nan]])
+    >>> abs(qbm.core.with_draws(machine, values, np.random.default_rng(0)))
+    array([[1., 1.]])
     """
     if not np.isnan(values).any():
         return values

@@ -15,13 +15,27 @@ from qbm.support.state import State
 
 @dataclass(frozen=True, eq=False)
 class Machine:
-    """An Ising `problem` whose first `n_visible` spins are seen. An estimator's is at beta 1.
+    """A Boltzmann machine's parameters, in spins. An estimator's is at beta 1.
 
-    `centre` (n_spins,) follows the mean spins under the data. Gradients are taken about it, and
-    annealing towards the model starts from it.
+    Attributes
+    ----------
+    problem
+        The fields and couplings, as a `qbm.ising.Problem`.
+    n_visible
+        How many of the first spins are seen.
+    centre : (n_spins,)
+        Follows the mean spins under the data. Gradients are taken about it, and annealing towards
+        the model starts from it.
+    kinds
+        Of the visible units of a layered machine, if they are not all binary.
+    noise, floors : (n_gaussian,)
+        A Gaussian unit holds its value divided by its noise, which is learned and stays above its
+        floor.
 
-    With `kinds`, the visible units of a layered machine are not all binary. A Gaussian one holds
-    its value divided by its `noise` (n_gaussian,), which is learned and stays above `floors`.
+    Examples
+    --------
+    >>> qbm.core.Machine.random((4, 3)).problem.couplings.shape
+    (1, 12)
     """
 
     problem: Problem
@@ -64,6 +78,7 @@ class Machine:
 
     @property
     def graph(self) -> Graph:
+        """Which spins are coupled."""
         return self.problem.graph
 
     @property
@@ -128,9 +143,11 @@ class Machine:
         return np.nansum(spins[..., real] ** 2 / 2 + np.log(self.scales[held[real]]), axis=-1)
 
     def with_gamma(self, gamma: float) -> "Machine":
+        """The same machine in this transverse field."""
         return replace(self, problem=replace(self.problem, gamma=float(gamma)))
 
     def visible_clamp(self) -> Clamp:
+        """The clamp that holds every visible spin."""
         return Clamp(self.graph, np.arange(self.n_visible))
 
     def binary_parameters(self) -> tuple[Array, Array]:

@@ -47,7 +47,16 @@ def _palette() -> list[str]:
 
 @contextmanager
 def one_colour_each() -> Iterator[None]:
-    """Within this, `band` gives a label the same colour in every panel and figure."""
+    """Within this, `band` gives a label the same colour in every panel and figure.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> table = pd.DataFrame({"arm": ["a", "a", "b", "b"], "x": 1, "y": [1, 3, 2, 6]})
+    >>> figure, (axes,) = qbm.plots.figure()
+    >>> with qbm.plots.one_colour_each():
+    ...     qbm.plots.band(axes, table, "x", "y", by="arm")
+    """
     token = _TAKEN.set({})
     try:
         yield
@@ -73,7 +82,23 @@ def figure(
     n_rows: int = 1, n_columns: int = 1, title: str = "", size: tuple[float, float] = (4.2, 3.2),
     **options: Any,
 ) -> tuple[Figure, list[Any]]:  # fmt: skip
-    """A figure and its axes, row by row. `size` is that of one panel, in inches."""
+    """A figure, and a list of its panels, row by row.
+
+    Parameters
+    ----------
+    n_rows, n_columns
+        Of panels.
+    title
+        Shown above it, as plain text.
+    size
+        The width and height of one panel, in inches.
+    options
+        For Matplotlib's `subplots`.
+
+    Examples
+    --------
+    >>> figure, (left, right) = qbm.plots.figure(1, 2, "Two panels")
+    """
     made = Figure((size[0] * n_columns, size[1] * n_rows + 0.3 * bool(title)), layout="constrained")
     axes = list(made.subplots(n_rows, n_columns, squeeze=False, **options).flat)
     for panel in axes:
@@ -86,14 +111,45 @@ def figure(
 
 
 def save(made: Figure, stem: PathLike) -> None:
-    """Write STEM.png and STEM.pdf."""
+    """Write STEM.png and STEM.pdf.
+
+    Parameters
+    ----------
+    made
+        A Matplotlib figure.
+    stem
+        The path without a suffix.
+
+    Examples
+    --------
+    >>> qbm.plots.save(qbm.plots.figure()[0], "empty")
+    """
     for suffix in ("png", "pdf"):
         with replacing(Path(f"{stem}.{suffix}")) as file:
             made.savefig(file, format=suffix, dpi=_unless_styled("savefig.dpi", 110))
 
 
 def band(axes: Any, table: pd.DataFrame, x: str, y: str, by: str, **style: Any) -> None:
-    """For each value of the column `by`, the mean of `y` at each `x`, +- one standard error."""
+    """For each value of the column `by`, the mean of `y` at each `x`, +- one standard error.
+
+    Parameters
+    ----------
+    axes
+        A Matplotlib panel.
+    table
+        A DataFrame with a row for each run at each `x`.
+    x, y, by
+        Its columns.
+    style
+        For Matplotlib's `plot`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> table = pd.DataFrame({"arm": ["a", "a", "b", "b"], "x": 1, "y": [1, 3, 2, 6]})
+    >>> figure, (axes,) = qbm.plots.figure()
+    >>> qbm.plots.band(axes, table, "x", "y", by="arm")
+    """
     for label, rows in table.groupby(by, sort=False):
         curve = rows.groupby(x)[y].agg(["mean", "sem"]).fillna({"sem": 0})
         (line,) = axes.plot(
@@ -105,7 +161,24 @@ def band(axes: Any, table: pd.DataFrame, x: str, y: str, by: str, **style: Any) 
 
 
 def bars(axes: Any, table: pd.DataFrame, y: str, by: str) -> None:
-    """One line per value of `by`: each row's `y` as a dot, and their mean +- a standard error."""
+    """One line per value of `by`: each row's `y` as a dot, and their mean +- a standard error.
+
+    Parameters
+    ----------
+    axes
+        A Matplotlib panel.
+    table
+        A DataFrame with a row for each run.
+    y, by
+        Its columns.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> table = pd.DataFrame({"arm": ["a", "a", "b", "b"], "x": 1, "y": [1, 3, 2, 6]})
+    >>> figure, (axes,) = qbm.plots.figure()
+    >>> qbm.plots.bars(axes, table, "y", by="arm")
+    """
     groups = table.groupby(by, sort=False)[y]
     for k, (_, values) in enumerate(groups):
         axes.plot(
@@ -130,7 +203,28 @@ def images(
     axes: Any, rows: Array, shape: tuple[int, int] | None, title: str = "", signed: bool = False,
     n_columns: int | None = None,
 ) -> None:  # fmt: skip
-    """Rows as a mosaic of images, or as one matrix without a `shape`. Ink is 1, or positive."""
+    """Rows as a mosaic of images, or as one matrix without a `shape`. Ink is 1, or positive.
+
+    Parameters
+    ----------
+    axes
+        A Matplotlib panel.
+    rows : (images, pixels)
+        Values from 0 to 1.
+    shape
+        The height and width of each.
+    title
+        Shown above it, as plain text.
+    signed
+        For weights: each image has a scale of its own, about zero.
+    n_columns
+        Of the mosaic, which is square by default.
+
+    Examples
+    --------
+    >>> figure, (axes,) = qbm.plots.figure()
+    >>> qbm.plots.images(axes, qbm.data.bars_and_stripes(), (4, 4))
+    """
     mosaic = np.asarray(rows, float)
     if signed:  # each filter on its own scale
         mosaic = mosaic / np.maximum(np.abs(mosaic).max(axis=1, keepdims=True), 1e-12)

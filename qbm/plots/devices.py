@@ -12,7 +12,19 @@ from qbm.plots.basics import figure, plain
 
 
 def audit(audits: Sequence[Audit], title: str = "") -> Figure:
-    """For each audit, its moments and energies beside the reference at the best-fitting beta."""
+    """For each audit, its moments and energies beside the reference at the best-fitting beta.
+
+    Parameters
+    ----------
+    audits
+        Results of `qbm.audit`.
+    title
+        Shown above it, as plain text.
+
+    Examples
+    --------
+    >>> figure = qbm.plots.audit([qbm.audit("sa", "glass")])
+    """
     made, axes = figure(len(audits), 2, title)
     for result, moments, energies in zip(audits, axes[::2], axes[1::2], strict=True):
         moments.plot([-1, 1], [-1, 1], color="grey", linewidth=1)
@@ -28,9 +40,20 @@ def audit(audits: Sequence[Audit], title: str = "") -> Figure:
 
 
 def embedding(segments: Array, owners: Array, title: str = "") -> Figure:
-    """Qubits as line `segments` (qubits, 2, 2), as `qbm.samplers.chip_layout` gives them.
+    """A chip, with the chains of a model on it.
 
-    `owners` holds each qubit's unit: -1 if it is idle, and -2 if it is dead.
+    Parameters
+    ----------
+    segments, owners
+        As `qbm.samplers.chip_layout` gives them.
+    title
+        Shown above it, as plain text.
+
+    Examples
+    --------
+    >>> problem = qbm.core.Machine.random((4, 3)).problem
+    >>> segments, owners = qbm.samplers.chip_layout(qbm.samplers.Virtual(size=3), problem)
+    >>> figure = qbm.plots.embedding(segments, owners)
     """
     made, (axes,) = figure(title=title, size=(5.5, 5.5))
     vertical = segments[:, 0, 0] == segments[:, 1, 0]

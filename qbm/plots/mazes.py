@@ -10,9 +10,26 @@ from qbm.rl.maze import MOVES, Maze
 
 
 def policy(axes: Any, maze: Maze, actions: Array, title: str = "") -> None:
-    """`actions` (n_states,) or (runs, n_states). An arrow's weight is its share of runs.
+    """A maze, with an arrow for each action, whose weight is its share of the runs.
 
     Optimal actions are black, and others red. A dot is "stay". Cells are shaded by mean reward.
+
+    Parameters
+    ----------
+    axes
+        A Matplotlib panel.
+    maze
+        A `Maze`.
+    actions : (n_states,) or (runs, n_states)
+        Such as an agent's `policy()`.
+    title
+        Shown above it, as plain text.
+
+    Examples
+    --------
+    >>> figure, (axes,) = qbm.plots.figure()
+    >>> maze = qbm.rl.Maze.crawford()
+    >>> qbm.plots.policy(axes, maze, maze.optimal_actions().argmax(axis=1))
     """
     actions, optimal = np.atleast_2d(actions), maze.optimal_actions()
     spread = max(np.ptp(maze.mean_rewards), 1e-9)

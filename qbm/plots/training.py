@@ -31,7 +31,24 @@ def training(
     history: pd.DataFrame, title: str = "", filters: Array | None = None,
     samples: Array | None = None, image_shape: tuple[int, int] | None = None,
 ) -> Figure:  # fmt: skip
-    """Everything in a model's `history_` against updates, then any filters and samples."""
+    """Everything in a model's `history_` against updates, then any filters and samples.
+
+    Parameters
+    ----------
+    history
+        A model's `history_`.
+    title
+        Shown above it, as plain text.
+    filters, samples : (images, pixels)
+        Weights, and drawn rows.
+    image_shape
+        The height and width of those, if they are images.
+
+    Examples
+    --------
+    >>> model = qbm.RBM(4, sampler="sa", n_updates=20).fit(qbm.data.bars_and_stripes(3))
+    >>> figure = qbm.plots.training(model.history_, filters=model.components_)
+    """
     curves = [name for name in _CURVES if name in history]
     pictures = {k: v for k, v in {"filters": filters, "samples": samples}.items() if v is not None}
     n_panels = max(1, len(curves) + len(pictures))
@@ -60,9 +77,27 @@ def comparison(
     curves: pd.DataFrame, baseline: float, pictures: dict[str, dict[str, Any]], title: str = "",
     image_shape: tuple[int, int] | None = None,
 ) -> Figure:  # fmt: skip
-    """Learning curves, and under them each sampler's `pictures`: its "filters" and "samples".
+    """Learning curves of several samplers, and pictures under them, as `qbm compare` draws.
 
-    `curves` has the columns sampler, update, cpu_seconds and log_likelihood, for several seeds.
+    Parameters
+    ----------
+    curves
+        A DataFrame with the columns sampler, update, cpu_seconds and log_likelihood, for several
+        seeds.
+    baseline
+        The log-likelihood of independent units.
+    pictures
+        For each sampler, a dictionary with its "filters" and "samples".
+    title
+        Shown above it, as plain text.
+    image_shape
+        The height and width of those, if they are images.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> curves = pd.read_csv("runs/compare-digits/curves.csv")  # doctest: +SKIP
+    >>> figure = qbm.plots.comparison(curves, -24.59, {})  # doctest: +SKIP
     """
     n_columns = max(2, len(pictures))
     made, axes = figure(
@@ -92,7 +127,20 @@ def comparison(
 
 
 def accuracy(table: pd.DataFrame, title: str = "") -> Figure:
-    """`table` has the columns model and accuracy, with a row for each seed."""
+    """Classifiers side by side.
+
+    Parameters
+    ----------
+    table
+        A DataFrame with the columns model and accuracy, and a row for each seed.
+    title
+        Shown above it, as plain text.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> figure = qbm.plots.accuracy(pd.DataFrame({"model": "RBM", "accuracy": [0.9, 0.92]}))
+    """
     made, (axes,) = figure(title=title, size=(6.5, 1 + 0.4 * table["model"].nunique()))
     bars(axes, table, "accuracy", "model")
     axes.set_xlabel("test accuracy")

@@ -52,6 +52,8 @@ class Agent(Learner):
         Independent agents that learn side by side. Above 1, answers gain a leading axis of runs.
     discount
         By default the maze's own; 0.99 for real observations, whose steps are small; else 0.9.
+    learning_rate
+        By default that of the agent's kind and optimiser.
     reward_range
         Rewards are centred on their mean in the first steps, and scaled to span this
         range; `q_values` undoes that. `None` leaves them as they are, as the papers do.
@@ -64,6 +66,18 @@ class Agent(Learner):
     refresh : "everywhere", "visited" or "successor"
         Whether `history_` scores the greedy policy, or one that changes only at the state just
         visited, or only at the state reached, as in the patent of Crawford et al.
+
+    Attributes
+    ----------
+    history_
+        A DataFrame with a row for each run at each report.
+    discount_
+        The discount in use.
+
+    Examples
+    --------
+    >>> isinstance(qbm.rl.TabularAgent(), qbm.rl.Agent)
+    True
     """
 
     n_runs: int = 1
@@ -105,14 +119,17 @@ class Agent(Learner):
 
         Parameters
         ----------
+        env
+            A Gymnasium environment with Discrete actions, such as a `Maze`.
         n_steps
             By default 3,000, or as many as fit what is left of a QPU budget.
         samples : "auto", "sweep", "sweep-states", "uniform" or "explore"
             "auto" is uniform in a `Maze`, and explores elsewhere, with an epsilon that falls from
             1 to 0.1 over the first half of the steps.
         n_reports
-            How often `history_` gets a row, and `callback(agent, step)` is called. A callback
-            returns true to stop.
+            How often `history_` gets a row.
+        callbacks
+            Each is called as `callback(agent, step)` at every report, and returns true to stop.
         folder
             A new folder for checkpoints and the finished agent. `qbm.load(folder).resume(env)`
             carries on a run that was cut short.
@@ -127,7 +144,13 @@ class Agent(Learner):
             return self._train(stage, callbacks)
 
     def resume(self, env: Env, callbacks: Iterable[Callback] = ()) -> Self:
-        """Finish an interrupted `learn` in a like environment, with an unbroken one's result."""
+        """Finish an interrupted `learn` in a like environment, with an unbroken one's result.
+
+        Parameters
+        ----------
+        env, callbacks
+            As in `learn`.
+        """
         self._check_resumable("learn")
         self._check_environment(env)
         if _fingerprint(env) != self._run.fingerprint and not self.finished_:
@@ -142,7 +165,13 @@ class Agent(Learner):
             return self._train(stage, callbacks)
 
     def plan(self, env: Env, n_steps: int | None = None, samples: str = "auto") -> pd.DataFrame:
-        """What `learn` would ask of a QPU at most. Nothing is sent or learned."""
+        """What `learn` would ask of a QPU at most. Nothing is sent or learned.
+
+        Parameters
+        ----------
+        env, n_steps, samples
+            As in `learn`.
+        """
         return _plans(copy.copy(self)._begin(env, n_steps, samples, 0))
 
     def _begin(self, env: Env, n_steps: int | None, samples: str, n_reports: int) -> QLearning:
@@ -270,17 +299,34 @@ class Agent(Learner):
     def q_values(self, observations: Sequence[Any] | None = None) -> Estimates:
         """Q (observations, actions) in the environment's own rewards; -inf if masked.
 
-        By default, of every state. Those of a Tuple or MultiDiscrete space are in the order of
-        `itertools.product`.
+        Parameters
+        ----------
+        observations
+            A list. By default every state; those of a Tuple or MultiDiscrete space are in the order
+            of `itertools.product`.
         """
         return self._answer(observations, check=True)
 
     def policy(self, observations: Sequence[Any] | None = None) -> Array:
-        """The greedy action for each of these observations, or in every state."""
+        """The greedy action for each observation.
+
+        Parameters
+        ----------
+        observations
+            As in `q_values`.
+        """
         return self._answer(observations, False).value.argmax(axis=-1) + self._spaces.first_action
 
     def predict(self, observation: Any, action_mask: Any = None) -> Any:
-        """The greedy action, among those that `action_mask` allows if it is given."""
+        """The greedy action.
+
+        Parameters
+        ----------
+        observation
+            One, as the environment gives it.
+        action_mask : (actions,)
+            If given, true for the actions that are allowed.
+        """
         values = self._answer([observation], check=False).value[..., 0, :]
         if action_mask is not None:
             if np.shape(action_mask) != values.shape[-1:] or not np.any(action_mask):

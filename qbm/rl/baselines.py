@@ -53,7 +53,14 @@ class Table(QFunction):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TabularAgent(Agent):
-    """Q-learning. By default a pair's n-th update has the rate n^-0.6."""
+    """Q-learning. By default a pair's n-th update has the rate n^-0.6.
+
+    Examples
+    --------
+    >>> maze = qbm.rl.Maze.crawford()
+    >>> qbm.rl.TabularAgent(random_state=0).learn(maze, n_steps=20).policy().shape
+    (14,)
+    """
 
     def _q_function(self, learning: bool) -> QFunction:
         return Table(*self._shared(), self.learning_rate)
@@ -98,6 +105,17 @@ class NeuralAgent(Agent):
     """A sigmoid network from the same input units to every action's Q.
 
     Adam's rate is 0.03. With replay, it falls to 0 in each call of `learn`.
+
+    Parameters
+    ----------
+    n_hidden
+        The size of each hidden layer.
+
+    Examples
+    --------
+    >>> maze = qbm.rl.Maze.crawford()
+    >>> qbm.rl.NeuralAgent(random_state=0).learn(maze, n_steps=20).policy().shape
+    (14,)
     """
 
     n_hidden: tuple[int, ...] = (16,)

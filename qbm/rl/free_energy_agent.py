@@ -39,13 +39,15 @@ _EXTRA_READS = 8  # the factor for questions, which are few and deserve less noi
 
 @dataclass(eq=False, repr=False)
 class FreeEnergyAgent(HoldsSampler, Agent):
-    """Q = -F of hidden units clamped to an observation and an action. See `Agent` as well.
+    """Q-learning with Q = -F, the free energy of hidden units held at an observation and an action.
 
     Parameters
     ----------
     model : "rbm", "dbm" or "qbm"
         16 uncoupled hidden units; layers of 8 and 8 between the state and the action; or those
-        layers in a transverse field. `n_hidden` changes the sizes.
+        layers in a transverse field.
+    n_hidden
+        Other sizes for those layers.
     graph, state_units, action_units
         Any networkx graph of hidden units, and those that see the state and the action (by
         default all).
@@ -54,20 +56,37 @@ class FreeEnergyAgent(HoldsSampler, Agent):
         Given by name, `neal`, `sa` and `sqa` take fewer reads and sweeps than in training.
     units : "spin" or "binary"
         Hidden units of +-1, or of 0 and 1. Binary units that turn off stop learning.
+    beta
+        The inverse temperature.
     gamma
         By default 1 for "qbm", and otherwise 0.
     free_energy : "integration" or "counting"
-        How reads give F: by thermodynamic integration over `n_nodes` strengths of the couplings
-        (by default, more as the couplings grow), or by the papers' count of distinct reads,
-        with `n_stacked` readouts to a ring of slices.
+        How reads give F: by thermodynamic integration, or by the papers' count of distinct reads.
+    n_nodes
+        The strengths of the couplings over which to integrate. By default, more as they grow.
+    n_stacked
+        When counting in a transverse field, the readouts that make a ring of slices.
     optimiser : "gauss-newton", "adagrad" or "sgd"
         The first takes the least step that fits a batch, at a rate that falls from 1 to 0 in each
         call of `learn`, and is the default when exploring. A maze's model gives one sample at a
         time, and there it is "adagrad". "sgd" is the papers' learning_rate x error x dQ/dw, by
         default at the rate 0.01.
+    weight_scale
+        The spread of the first weights.
     biases
         Whether units learn biases. Without them -F has a floor, and cannot reach the value of
         a final state. By default they do, except under the papers' "sgd" on raw rewards.
+
+    References
+    ----------
+    Crawford et al., Reinforcement learning using quantum Boltzmann machines, 2016,
+    arXiv:1612.05695.
+
+    Examples
+    --------
+    >>> maze = qbm.rl.Maze.crawford()
+    >>> qbm.rl.FreeEnergyAgent(random_state=0).learn(maze, n_steps=20).policy().shape
+    (14,)
     """
 
     model: str = "rbm"

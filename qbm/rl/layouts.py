@@ -96,7 +96,17 @@ def _from_graph(graph: nx.Graph, *seeing: Sequence[Hashable] | None) -> Layout:
 
 
 def two_chimera_cells() -> dict[str, Any]:
-    """Levit et al.'s layout, as settings of `FreeEnergyAgent`."""
+    """Levit et al.'s layout, as settings of `FreeEnergyAgent`.
+
+    References
+    ----------
+    Levit et al., Free energy-based reinforcement learning using a quantum processor, 2017,
+    arXiv:1706.00074.
+
+    Examples
+    --------
+    >>> agent = qbm.rl.FreeEnergyAgent(model="dbm", **qbm.rl.two_chimera_cells())
+    """
     graph = nx.empty_graph(16)
     graph.add_edges_from(
         (cell + i, cell + 4 + j) for cell in (0, 8) for i in range(4) for j in range(4)

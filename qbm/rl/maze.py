@@ -15,17 +15,40 @@ MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1), (0, 0)])
 
 
 class Maze(gymnasium.Env[Any, Any]):
-    """States number the open cells row by row. A reward is paid on arrival, and no state is final.
+    """A grid of cells, as a Gymnasium environment whose optimal policy is known.
+
+    States number the open cells row by row. A reward is paid on arrival, and no state is final.
 
     Parameters
     ----------
+    text
+        The map: see `from_text`.
     wind
         The chance of reaching, instead of the intended cell, one of the others within a move.
     walls : "masked" or "allowed"
         Whether moves into walls and edges are left out of `admissible` and of
         `info["action_mask"]`. An agent that makes one stays where it is.
+    discount
+        Of the optimal policy, and by default of an agent.
     max_steps
         An episode, which starts in a random cell, is truncated after this many steps.
+
+    Attributes
+    ----------
+    n_states
+        The number of open cells.
+    admissible : (n_states, 5)
+        Which of `ACTIONS` each state allows.
+
+    References
+    ----------
+    Crawford et al., Reinforcement learning using quantum Boltzmann machines, 2016,
+    arXiv:1612.05695.
+
+    Examples
+    --------
+    >>> qbm.rl.Maze("R..\\n.#P").n_states
+    5
     """
 
     def __init__(
@@ -59,12 +82,31 @@ class Maze(gymnasium.Env[Any, Any]):
 
     @classmethod
     def from_text(cls, text: str, **options: Any) -> Self:
-        """`.` pays 100, `R` 200, `P` 0, and `?` 0 or 200 at random. `#` is a wall."""
+        """The maze of this map.
+
+        Parameters
+        ----------
+        text
+            A line for each row. `.` pays 100, `R` 200, `P` 0, and `?` 0 or 200 at random. `#` is a
+            wall.
+        options
+            Further settings of the maze.
+        """
         return cls(text, **options)
 
     @classmethod
     def crawford(cls, n_rows: int = 3, random_rewards: bool = False, **options: Any) -> Self:
-        """The paper's n x 5 family: a reward at the top left, and a wall down the middle."""
+        """The paper's n x 5 family: a reward at the top left, and a wall down the middle.
+
+        Parameters
+        ----------
+        n_rows
+            n.
+        random_rewards
+            Whether two corners pay 0 or 200 at random.
+        options
+            Further settings of the maze.
+        """
         check_count("n_rows", n_rows, low=3, high=MAX_CELLS // 5)
         check_flag("random_rewards", random_rewards)
         corner = "?" if random_rewards else "."
@@ -75,7 +117,15 @@ class Maze(gymnasium.Env[Any, Any]):
     def transitions(
         self, states: Array, actions: Array, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """A reward and a next state for each of these pairs."""
+        """A reward and a next state for each of these pairs.
+
+        Parameters
+        ----------
+        states, actions
+            Arrays of one shape.
+        rng
+            A NumPy generator.
+        """
         chances = self._chances[states, actions].cumsum(axis=-1)
         moves = (rng.random(states.shape)[..., None] * chances[..., -1:] >= chances).sum(axis=-1)
         reached = self._reached[states, moves]
@@ -101,7 +151,13 @@ class Maze(gymnasium.Env[Any, Any]):
         return self.optimal_values >= best - 1e-12 * np.abs(best).max()
 
     def fidelity(self, policy: Array) -> Any:
-        """The share of states in which `policy` (..., n_states) takes an optimal action."""
+        """The share of states in which a policy takes an optimal action.
+
+        Parameters
+        ----------
+        policy : (..., n_states)
+            An action for each state.
+        """
         if np.shape(policy)[-1:] != (self.n_states,):
             raise InputError(f"A policy has one action for each of the {self.n_states} states.")
         return self.optimal_actions()[np.arange(self.n_states), policy].mean(axis=-1)
@@ -116,11 +172,25 @@ class Maze(gymnasium.Env[Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:
+        """Begin an episode in a random cell.
+
+        Parameters
+        ----------
+        seed, options
+            As in Gymnasium.
+        """
         super().reset(seed=seed)
         self._state, self._n_steps = int(self.np_random.integers(self.n_states)), 0
         return self._state, self._info()
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        """Move, and return what Gymnasium's `step` does.
+
+        Parameters
+        ----------
+        action
+            An index into `ACTIONS`.
+        """
         if action not in range(len(ACTIONS)):
             raise InputError(
                 f"An action is a number from 0 to 4 ({', '.join(ACTIONS)}), not {action!r}."

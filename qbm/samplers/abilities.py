@@ -13,15 +13,27 @@ Sweep = Callable[[Problem, Array, int, np.random.Generator], Samples]
 
 
 class Limits(NamedTuple):
-    """The largest |beta h| and |beta J|, in spin units, that a sampler can represent.
+    """The largest weights that a sampler can represent, in spin units.
 
-    `coupling` is one number, or one per edge.
+    Attributes
+    ----------
+    field
+        The largest size of beta h.
+    coupling
+        That of beta J: one number, or one for each edge.
+
+    Examples
+    --------
+    >>> problem = qbm.core.Machine.random((4, 3), weight_scale=9, random_state=0).problem
+    >>> print(abs(qbm.samplers.Limits(1.0, 0.5).clip(problem).couplings).max())
+    0.5
     """
 
     field: float
     coupling: float | Array
 
     def clip(self, problem: Problem) -> Problem:
+        """The problem, with every field and coupling cut to these."""
         field, coupling = self.field / problem.beta, self.coupling / problem.beta
         return replace(
             problem,
@@ -85,7 +97,8 @@ def _unlimited(state: State) -> None:
 
 @dataclass(frozen=True)
 class Abilities:
-    """
+    """What a sampler can do.
+
     Attributes
     ----------
     transverse_field
@@ -110,6 +123,11 @@ class Abilities:
         `limits(state)` is the largest weights that it can hold, once it is calibrated.
     cost
         For a device.
+
+    Examples
+    --------
+    >>> qbm.samplers.resolve("sqa").abilities.transverse_field
+    True
     """
 
     transverse_field: bool = False

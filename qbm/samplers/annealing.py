@@ -14,11 +14,28 @@ from qbm.support.errors import check_flag, check_positive
 
 @dataclass(frozen=True, kw_only=True)
 class Annealer(SweepingSampler):
-    """Heat-bath anneals of `n_sweeps` sweeps that end at the problem's temperature.
+    """`sa`: simulated annealing that ends at the problem's temperature, in qbm's own kernels.
 
-    In training they propose states to a `Population` of `n_reads` chains, unless `population` is
-    false. `start` is the first fraction of the target beta; by default it follows the weights.
-    With `smooth`, training replaces one layer of a read by its conditional means.
+    In training its anneals propose states to a `Population` of `n_reads` chains, unless
+    `population` is false.
+
+    Parameters
+    ----------
+    start
+        The first fraction of the target beta. By default it follows the weights.
+    smooth
+        Whether training replaces one layer of a read by its conditional means, which lowers the
+        noise.
+
+    References
+    ----------
+    Kirkpatrick, Gelatt and Vecchi, Optimization by simulated annealing, 1983.
+
+    Examples
+    --------
+    >>> problem = qbm.core.Machine.random((4, 3)).problem
+    >>> qbm.samplers.Annealer(n_reads=5).draw(problem, np.random.default_rng(0)).spins.shape
+    (1, 5, 7)
     """
 
     name = "sa"

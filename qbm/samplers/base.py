@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from qbm.ising import Array, Problem, Samples
 from qbm.samplers.abilities import Abilities
+from qbm.support.docstrings import inherit_entries
 from qbm.support.errors import InputError, SamplerError, check_count, check_flag
 from qbm.support.state import State, unnest
 
@@ -17,7 +18,7 @@ MAX_SWEEPS = 100_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class Sampler(ABC):
-    """Subclass this as a frozen dataclass, set `name` and write `read`.
+    """The base of all samplers. Subclass it as a frozen dataclass, set `name` and write `read`.
 
     Parameters
     ----------
@@ -26,12 +27,21 @@ class Sampler(ABC):
     population
         Whether training takes its statistics from a weighted `Population`, to which this sampler
         proposes states. By default it does if the sampler can also sweep that population.
+
+    Examples
+    --------
+    >>> isinstance(qbm.samplers.resolve("sa"), qbm.samplers.Sampler)
+    True
     """
 
     name: ClassVar[str]
 
     n_reads: int = 64
     population: bool | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        inherit_entries(cls)
 
     def __post_init__(self) -> None:
         check_count("n_reads", self.n_reads, high=MAX_READS)
@@ -45,6 +55,7 @@ class Sampler(ABC):
 
     @property
     def abilities(self) -> Abilities:
+        """What this sampler can do."""
         return Abilities()
 
     def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
@@ -76,12 +87,22 @@ class Sampler(ABC):
         return replace(self.read(problem, self.prepare(problem, rng), rng)[0], for_moments=None)
 
     def with_reads(self, n_reads: int) -> Self:
+        """The same sampler with another `n_reads`."""
         return self if n_reads == self.n_reads else replace(self, n_reads=n_reads)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SweepingSampler(Sampler):
-    """A sampler that makes `n_sweeps` sweeps per read, on up to `n_threads` threads."""
+    """A sampler that runs Markov chains.
+
+    Parameters
+    ----------
+    n_sweeps
+        For each read. A sweep redraws every spin once.
+    n_threads
+        The most to use: by default NUMBA_NUM_THREADS, or else one for each core. The reads do not
+        depend on it.
+    """
 
     n_sweeps: int = 50
     n_threads: int | None = None

@@ -141,12 +141,31 @@ class DimodCalls(Sampler):
 
 @dataclass(frozen=True, kw_only=True)
 class DimodSampler(Stack):
-    """Any unstructured dimod `sampler`, called with `parameters`, at a measured temperature.
+    """Any unstructured dimod sampler, at a measured temperature.
 
-    Annealers optimise by default. With `set_schedule`, and unless `parameters` hold a schedule,
-    those that we know are given one that ends at beta 1, of `n_sweeps` or `num_sweeps` sweeps.
-    `beta` and `track` are those of `Calibrated`. Whatever `beta` is, a sampler whose draws have no
-    temperature is refused.
+    Whatever `beta` is, a sampler whose draws have no temperature is refused.
+
+    Parameters
+    ----------
+    sampler
+        The dimod sampler.
+    parameters
+        Keywords for its `sample`.
+    n_sweeps
+        The length of the schedule, unless `parameters` hold `num_sweeps`.
+    set_schedule
+        Annealers optimise by default. With this, and unless `parameters` hold a schedule, those
+        that qbm knows are given one that ends at beta 1.
+    beta
+        The inverse temperature of its reads. By default it is measured.
+    track
+        Whether to follow that temperature during training, by pseudolikelihood.
+
+    Examples
+    --------
+    >>> import neal
+    >>> theirs = neal.SimulatedAnnealingSampler()
+    >>> sampler = qbm.samplers.DimodSampler(sampler=theirs, parameters={"num_sweeps": 20})
     """
 
     name = "dimod"

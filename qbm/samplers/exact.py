@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from qbm.ising import Array, Independent, Moments, Problem, Samples
-from qbm.ising.ensemble import uncoupled_log_z, uncoupled_means
+from qbm.ising import Array, Moments, Problem, Samples
+from qbm.ising.ensemble import Independent, uncoupled_log_z, uncoupled_means
 from qbm.ising.graph import as_slice
 from qbm.ising.spectrum import MAX_QUBITS, Spectrum, spins_of
 from qbm.ising.summed import Summed
@@ -142,7 +142,17 @@ def solve(problem: Problem) -> Independent | Enumeration | Spectrum | SummedEnum
 
 @dataclass(frozen=True, kw_only=True)
 class Exact(Sampler):
-    """`n_reads` independent draws, and moments without sampling error."""
+    """`exact`: independent draws, and moments without sampling error.
+
+    It lists the states of up to 24 spins, beside any uncoupled set, or diagonalises up to 12
+    qubits.
+
+    Examples
+    --------
+    >>> problem = qbm.core.Machine.random((4, 3)).problem
+    >>> qbm.samplers.Exact(n_reads=5).draw(problem, np.random.default_rng(0)).spins.shape
+    (1, 5, 7)
+    """
 
     name = "exact"
     abilities = Abilities(transverse_field=True, exact=True, proposes=False)

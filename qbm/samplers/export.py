@@ -20,6 +20,18 @@ def as_dimod(sampler: SamplerLike) -> dimod.Sampler:
     """A dimod sampler that draws from exp(-beta H), by the sampler of this name or object.
 
     A device keeps one budget over all calls, and its embedding and calibration for each graph.
+
+    Parameters
+    ----------
+    sampler
+        A name with optional settings, an import path, one of `qbm.samplers`, or any dimod sampler.
+
+    Examples
+    --------
+    >>> import dimod
+    >>> bqm = dimod.generators.ran_r(1, 6, seed=0)
+    >>> len(qbm.samplers.as_dimod("sa").sample(bqm, num_reads=10, beta=0.5))
+    10
     """
     return _Exported(for_reads(resolve(sampler)))
 

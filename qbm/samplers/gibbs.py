@@ -16,7 +16,24 @@ from qbm.support.errors import check_count, check_flag
 
 @dataclass(frozen=True, kw_only=True)
 class Gibbs(SweepingSampler):
-    """Chains that persist between calls (PCD). New ones are first annealed for `burn_in` sweeps."""
+    """`gibbs`: chains that persist from call to call, as in persistent contrastive divergence.
+
+    Parameters
+    ----------
+    burn_in
+        The sweeps for which new chains are first annealed.
+
+    References
+    ----------
+    Tieleman, Training restricted Boltzmann machines using approximations to the likelihood
+    gradient, 2008.
+
+    Examples
+    --------
+    >>> problem = qbm.core.Machine.random((4, 3)).problem
+    >>> qbm.samplers.Gibbs(n_reads=5).draw(problem, np.random.default_rng(0)).spins.shape
+    (1, 5, 7)
+    """
 
     name = "gibbs"
     abilities = Abilities(starts=True, persistent=True, proposes=False)
@@ -42,11 +59,24 @@ class Gibbs(SweepingSampler):
 
 @dataclass(frozen=True, kw_only=True)
 class ContrastiveDivergence(SweepingSampler):
-    """CD-k, k = `n_sweeps`: short chains from the data. It does not claim to reach equilibrium.
+    """`cd`: chains of `n_sweeps` sweeps from the data. It does not claim to reach equilibrium.
 
     In training there is one chain per row of the batch, whatever `n_reads` is, and `initial` may
-    hold grey values. With `probabilities`, the reconstruction of the visible units is their
-    conditional mean and not a draw, as in many older codes.
+    hold grey values.
+
+    Parameters
+    ----------
+    probabilities
+        Whether the reconstruction of the visible units is their conditional mean and not a draw, as
+        in many older codes.
+
+    References
+    ----------
+    Hinton, Training products of experts by minimizing contrastive divergence, 2002.
+
+    Examples
+    --------
+    >>> model = qbm.RBM(sampler=qbm.samplers.ContrastiveDivergence(n_sweeps=10))
     """
 
     name = "cd"

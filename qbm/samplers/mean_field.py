@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import scipy
 
-from qbm.ising import Array, Independent, Problem
+from qbm.ising import Array, Problem
+from qbm.ising.ensemble import Independent
 from qbm.ising.graph import as_slice, precision
 
 

@@ -35,7 +35,14 @@ def neal_settings(betas: Array) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class Neal(Annealer):
-    """`sa`, with every sweep made by neal through dimod. A batch is sent as one disjoint model."""
+    """`neal`: as `sa`, with every sweep made by D-Wave's annealer, through dimod.
+
+    Examples
+    --------
+    >>> problem = qbm.core.Machine.random((4, 3)).problem
+    >>> qbm.samplers.Neal(n_reads=5).draw(problem, np.random.default_rng(0)).spins.shape
+    (1, 5, 7)
+    """
 
     name = "neal"
     n_reads: int = 64

@@ -58,6 +58,13 @@ class HoldsSampler(BaseEstimator):
         return twin
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The settings, by name.
+
+        Parameters
+        ----------
+        deep
+            Whether to add the sampler's, as `sampler__n_sweeps` and the like.
+        """
         params = super().get_params(deep)
         with suppress(InputError):  # settings are checked by fitting, and not before
             if deep:
@@ -66,6 +73,13 @@ class HoldsSampler(BaseEstimator):
         return params
 
     def set_params(self, **params: Any) -> Self:
+        """Change settings, and return this model.
+
+        Parameters
+        ----------
+        params
+            By the names that `get_params` gives.
+        """
         own = {key: value for key, value in params.items() if not key.startswith(_PREFIX)}
         for key in own.keys() - (valid := self.get_params(deep=False)).keys():
             raise unknown(f"setting of {type(self).__name__}", key, valid)

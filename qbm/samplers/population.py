@@ -48,6 +48,10 @@ class Population(Sampler):
 
     Parameters
     ----------
+    n_reads
+        The number of chains.
+    n_sweeps
+        Of each chain, at each step.
     annealer
         Proposes states and, if it can start from given ones, makes the sweeps too. Otherwise our
         kernels make them. `None` is a control, with no anneals.
@@ -56,6 +60,19 @@ class Population(Sampler):
     every
         Steps between its calls. By default from 8 to 32, the fewer the more of its proposals are
         accepted. The last reads go on proposing in between.
+    population
+        Not to be set: this is one.
+
+    References
+    ----------
+    Carbone et al., Efficient training of energy-based models using Jarzynski equality, 2023,
+    arXiv:2305.19414.
+
+    Examples
+    --------
+    >>> from qbm.samplers import Annealer, Population
+    >>> print(Population(annealer=Annealer(), n_sweeps=10))
+    a population swept by sa
     """
 
     name = "population"

@@ -33,15 +33,34 @@ def trotter_error(problem: Problem, n_slices: int) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class QuantumAnnealer(SweepingSampler):
-    """Path-integral Monte Carlo that ends at the problem's beta and gamma.
+    """`sqa`: path-integral Monte Carlo that ends at the problem's beta and gamma.
 
-    Over the first two thirds of the sweeps, the transverse field falls in a line from
-    `gamma_start` (twice gamma by default) while the classical energy rises from the fraction
-    `start`, as in `sa`. `start=1` anneals the field alone. Unless `n_slices` is set, there are
-    enough slices to keep `trotter_error` under `tolerance`.
+    Each spin is a ring of copies, its slices. The anneal takes the first two thirds of the
+    sweeps. In training it proposes states to a `Population` of `n_reads`, unless `population` is
+    false.
 
-    In training the anneals propose states to a `Population` of `n_reads` world lines, unless
-    `population` is false.
+    Parameters
+    ----------
+    n_slices
+        By default, enough for `tolerance`.
+    tolerance
+        The bound on the error of ln Z per spin that comes of having finitely many slices.
+    gamma_start
+        The transverse field falls in a line from this, by default twice gamma.
+    start
+        The classical energy rises from this fraction, as in `sa`. 1 anneals the field alone.
+
+    References
+    ----------
+    Martonak, Santoro and Tosatti, Quantum annealing by the path-integral Monte Carlo method,
+    2002.
+
+    Examples
+    --------
+    >>> problem = qbm.core.Machine.random((4, 3)).with_gamma(1.0).problem
+    >>> sampler = qbm.samplers.QuantumAnnealer(n_reads=5, n_slices=8)
+    >>> sampler.draw(problem, np.random.default_rng(0)).slices.shape
+    (1, 5, 8, 7)
     """
 
     name = "sqa"

@@ -52,9 +52,19 @@ _PURSES: WeakKeyDictionary[dimod.Sampler, Purse] = WeakKeyDictionary()
 
 
 def resolve(sampler: SamplerLike, gamma: float = 0.0) -> Sampler:
-    """From a name (`neal:n_reads=200`), an import path (`openjij:SASampler`) or an object.
+    """The `Sampler` that an argument stands for.
 
-    `None` is `neal`, or `sqa` where gamma > 0.
+    Parameters
+    ----------
+    sampler
+        A name (`neal:n_reads=200`), an import path (`openjij:SASampler`) or an object.
+    gamma
+        `None` is `neal`, or `sqa` where this is above 0.
+
+    Examples
+    --------
+    >>> qbm.samplers.resolve("neal:n_reads=200").n_reads
+    200
     """
     if sampler is None:
         return QuantumAnnealer() if gamma > 0 else Neal()
@@ -101,7 +111,20 @@ def _check_names(kind: type[Sampler], settings: dict[str, Any]) -> None:
 
 
 def configure(sampler: SamplerLike, /, **settings: Any) -> str | Sampler:
-    """The same sampler with these settings changed. Text stays text."""
+    """The same sampler with these settings changed. Text stays text.
+
+    Parameters
+    ----------
+    sampler
+        A name with optional settings, an import path, one of `qbm.samplers`, or any dimod sampler.
+    settings
+        Their new values.
+
+    Examples
+    --------
+    >>> qbm.samplers.configure("sa:n_reads=9", n_sweeps=5)
+    'sa:n_reads=9,n_sweeps=5'
+    """
     if not isinstance(sampler, str):
         _check_names(type(chosen := resolve(sampler)), settings)
         return replace(chosen, **settings)
@@ -161,7 +184,18 @@ def for_kinds(sampler: Sampler, kinds: Kinds) -> Sampler:
 
 
 def without_population(sampler: SamplerLike) -> Sampler:
-    """An annealer as the papers use it, for fresh anneals alone, unless it states otherwise."""
+    """An annealer as the papers use it, for fresh anneals alone, unless it states otherwise.
+
+    Parameters
+    ----------
+    sampler
+        A name with optional settings, an import path, one of `qbm.samplers`, or any dimod sampler.
+
+    Examples
+    --------
+    >>> qbm.samplers.without_population("sa").population
+    False
+    """
     chosen = resolve(sampler)
     unstated = chosen.population is None and chosen.abilities.sweep
     return replace(chosen, population=False) if unstated else chosen
@@ -190,7 +224,18 @@ def from_dimod(sampler: dimod.Sampler, /, **settings: Any) -> Sampler:
 
 
 def from_command_line(text: str) -> str | Sampler:
-    """A checked name as it is, or the object that an import path stands for."""
+    """A checked name as it is, or the object that an import path stands for.
+
+    Parameters
+    ----------
+    text
+        As given to `--sampler`.
+
+    Examples
+    --------
+    >>> qbm.samplers.from_command_line("sa:n_reads=9")
+    'sa:n_reads=9'
+    """
     sampler = resolve(text)
     return sampler if ":" in split_text(text)[0] else text
 

@@ -21,12 +21,34 @@ _WORK_PER_LADDER = 2e6  # multiply-adds in one call
 
 @dataclass(frozen=True, kw_only=True)
 class ParallelTempering(Sampler):
-    """`n_reads` persistent ladders from independent spins up to the problem.
+    """`pt`: `n_reads` persistent ladders of chains, from independent spins up to the problem.
 
-    The lowest rung, which is redrawn at every sweep, already biases the spins that hardly ever
-    change; that makes the path short. The rungs move until all swaps are refused equally often.
-    Unless `n_rungs` is set, their number follows the problem, up to `max_rungs`. Unless `n_sweeps`
-    is set, a call makes 32 sweeps, enough to climb the ladder, and down to 4 for large problems.
+    Neighbouring rungs swap their states. The lowest, which is redrawn at every sweep, already
+    biases the spins that hardly ever change; that makes the path short. The rungs move until all
+    swaps are refused equally often.
+
+    Parameters
+    ----------
+    n_sweeps
+        In each call. By default 32, enough to climb the ladder, and down to 4 for large problems.
+    burn_in
+        The sweeps in which new ladders are tuned.
+    n_rungs, max_rungs
+        Their number; or, unless that is set, the most that the problem may ask for.
+    n_threads
+        As in `Annealer`.
+
+    References
+    ----------
+    Hukushima and Nemoto, Exchange Monte Carlo method and application to spin glass simulations,
+    1996.
+
+    Examples
+    --------
+    >>> problem = qbm.core.Machine.random((4, 3)).problem
+    >>> sampler = qbm.samplers.ParallelTempering(n_reads=5)
+    >>> sampler.draw(problem, np.random.default_rng(0)).spins.shape
+    (1, 5, 7)
     """
 
     name = "pt"

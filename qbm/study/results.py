@@ -82,6 +82,18 @@ class Results:
     """The finished trials of a study, in the order of its grid.
 
     `results[name]` is the tidy table of the trial function `name`: its settings beside its rows.
+
+    Attributes
+    ----------
+    settings
+        Those of the study, as a dictionary.
+    trials
+        Each has its `settings`, `rows`, `arrays` and `cpu_seconds`.
+
+    Examples
+    --------
+    >>> results = qbm.study.load("runs/ising-quick")  # doctest: +SKIP
+    >>> results.where("learn", temperature=1.6)[0].rows  # doctest: +SKIP
     """
 
     def __init__(self, settings: dict[str, Any], trials: list[Finished]) -> None:
@@ -111,7 +123,17 @@ class Results:
 
 
 def load(folder: PathLike) -> Results:
-    """Whatever the study in `folder` has finished."""
+    """Whatever a study has finished, as `Results`.
+
+    Parameters
+    ----------
+    folder
+        Its `--out`.
+
+    Examples
+    --------
+    >>> table = qbm.study.load("runs/ising-quick")["learn"]  # doctest: +SKIP
+    """
     manifest, trials = read_manifest(Path(folder)), []
     for key in manifest["trials"]:
         if (file := trial_file(Path(folder), key)).exists():

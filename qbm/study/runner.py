@@ -31,10 +31,12 @@ Tables = dict[str, list[dict[str, Any]]]
 
 @dataclass
 class Study:
-    """Call `main()` at the end of a script.
+    """A grid of trials and its report, as a command. Call `main()` at the end of a script.
 
     Attributes
     ----------
+    name
+        Of the study, and of its folder under `runs/`.
     settings
         A dataclass whose defaults are the `standard` preset. Each field is an option.
     grid
@@ -45,6 +47,21 @@ class Study:
         The settings that `quick` and `paper` change.
     alone
         Run one trial at a time in this process, as a benchmark must.
+
+    Examples
+    --------
+    >>> from dataclasses import make_dataclass
+    >>> from qbm.study import Study, Trial
+    >>> def square(x): return {"y": x**2}
+    >>> def grid(settings): return [Trial(square, x=x) for x in range(settings.n)]
+    >>> def report(settings, results): return [("squares", results["square"])]
+    >>> study = Study("squares", make_dataclass("Settings", [("n", int, 3)]), grid, report)
+    >>> study.main(["--n", "4", "--out", "squares", "--jobs", "1"])
+    <BLANKLINE>
+    squares
+    ...
+    >>> qbm.study.load("squares")["square"]["y"].tolist()
+    [0, 1, 4, 9]
     """
 
     name: str
@@ -59,6 +76,7 @@ class Study:
         return getattr(sys.modules.get(self.grid.__module__), "__doc__", "") or ""
 
     def main(self, arguments: list[str] | None = None) -> None:
+        """Run it, as the `arguments` say: by default those of the command line."""
         presets: dict[str, Any] = {"quick": {}, "standard": {}, "paper": {}} | self.presets
         with exit_status(), interruptible():
             run, settings = options.parse(

@@ -11,7 +11,19 @@ from qbm.support.files import to_json
 
 
 class Output(NamedTuple):
-    """What a trial returns if it has arrays to keep as well as rows."""
+    """What a trial returns if it has arrays to keep as well as rows.
+
+    Attributes
+    ----------
+    rows
+        A DataFrame, a dictionary or a list of dictionaries.
+    arrays
+        By name.
+
+    Examples
+    --------
+    >>> output = qbm.study.Output({"score": -3.4}, {"weights": np.zeros((4, 3))})
+    """
 
     rows: Any
     arrays: dict[str, Any]
@@ -28,6 +40,13 @@ class Trial:
         How many models it trains with the setting `sampler`, each of which may spend a QPU budget.
     settings
         Numbers, text and lists. They include the seed.
+    function
+        The work, which is called with the settings.
+
+    Examples
+    --------
+    >>> print(qbm.study.Trial(dict, cost=5, size=8, seed=0))
+    dict(size=8, seed=0)
     """
 
     def __init__(

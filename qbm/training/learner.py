@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 from qbm.samplers.stored import describe, restore
 from qbm.support.archive import write_archive
+from qbm.support.docstrings import inherit_entries
 from qbm.support.errors import InputError
 from qbm.support.files import PathLike, to_json, with_tuples
 from qbm.support.randomness import RandomState
@@ -20,11 +21,28 @@ _UNCOMPARED = ("sampler", "random_state", "graph", "visible", "state_units", "ac
 
 
 class Learner(BaseEstimator):
+    """A model or an agent.
+
+    Parameters
+    ----------
+    random_state
+        A whole number or a NumPy generator, for a run that repeats. By default a new seed.
+
+    Attributes
+    ----------
+    seed_
+        The seed that the run used.
+    """
+
     random_state: RandomState
     seed_: int
 
     _run = Run()  # empty, until learning puts one of its own here
     _BEGINS_WITH = "fit"
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        inherit_entries(cls)
 
     @property
     def finished_(self) -> bool:
@@ -70,7 +88,14 @@ class Learner(BaseEstimator):
                 )
 
     def save(self, path: PathLike) -> None:
-        """Write it to a file, with all that further training needs. `qbm.load` reads it."""
+        """Write it to a file, with all that further training needs. `qbm.load` reads it.
+
+        Parameters
+        ----------
+        path
+            By custom it ends in `.qbm`. A file that is there is replaced, once the new one is
+            complete.
+        """
         self._begun_states()
         kind = next(c.__name__ for c in type(self).__mro__ if c.__module__.startswith("qbm."))
         write_archive(path, kind, self._settings(), self._run.to_arrays())

@@ -278,6 +278,16 @@ def test_killed_runs_resume_to_the_same_weights(cli, tmp_path):
     assert np.array_equal(qbm.load("run").components_, qbm.load("unbroken").components_)
 
 
+@pytest.mark.parametrize(
+    "words", ["train nofile.csv", "train digts", "train digits --sampler nael", "sample no.qbm"]
+)
+def test_a_mistake_is_refused_before_the_slow_imports(words, tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "qbm", *words.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2 and "| qbm" in done.stderr
+    assert "sklearn" not in done.stderr and "matplotlib" not in done.stderr
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys, qbm.cli.main; print({'numpy', 'numba', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

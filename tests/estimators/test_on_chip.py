@@ -58,6 +58,8 @@ def test_label_units_classify(n_hidden, tmp_path):
     loaded = qbm.load(tmp_path / "m.qbm")
     assert np.array_equal(loaded.predict_proba(rows[:300]), model.predict_proba(rows[:300]))
     assert loaded.score(rows[:300], labels[:300]) > 0.93
+    drawn = loaded.sample(200, given="c")
+    assert np.mean(loaded.predict(drawn) == "c") > 0.6 > 2 * np.mean(labels == "c")
     with pytest.raises(qbm.InputError, match="12 units and the labels 3, but 18"):
         model.set_params(n_copies=1).fit(rows, labels)
 

@@ -7,6 +7,9 @@ import pandas as pd
 import pytest
 
 import qbm
+from qbm.core import Machine
+from qbm.ising import LayeredGraph
+from tests.reference import all_rows, probabilities, random_problem
 from tests.trained import clusters
 
 PATTERNS = qbm.data.bars_and_stripes(3)
@@ -133,3 +136,40 @@ def test_settings_changed_after_a_fit_leave_its_predictions(tmp_path):
     model.set_params(recipe="classic").save(tmp_path / "m.qbm")
     for changed in (model, qbm.load(tmp_path / "m.qbm")):
         assert np.array_equal(changed.predict_proba(IRIS.test), before)
+
+
+@pytest.mark.parametrize("sizes", [(7, 5), (7, 3, 2)])
+def test_rows_with_patterns_of_their_own_are_completed_and_scored_exactly(sizes, rng):
+    problem = random_problem(LayeredGraph(sizes), scale=0.8)
+    model = qbm.from_machine(Machine(problem, 7, np.zeros(12)), random_state=0)
+    rows = np.where(rng.random((60, 7)) < 0.4, np.nan, rng.integers(2, size=(60, 7)))
+    rows[0], rows[1] = np.nan, 1
+    states = all_rows(12)
+    fits = ((states[:, :7] == rows[:, None]) | np.isnan(rows[:, None])).all(axis=2)
+    weights = fits * probabilities(problem)
+    chances = weights @ states / weights.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(model.complete(rows), chances[:, :7], atol=1e-9)
+    np.testing.assert_allclose(model.transform(rows), chances[:, 7:], atol=1e-9)
+    np.testing.assert_allclose(model.score_samples(rows), np.log(weights.sum(axis=1)), atol=1e-9)
+    drawn = np.mean(model.complete(rows, n_draws=2000), axis=0)
+    assert abs(drawn - chances[:, :7]).max() < 4 * 0.5 / np.sqrt(2000) < abs(drawn - 0.5).mean()
+
+
+def test_a_deep_machine_starts_from_rbms_as_pretraining_would():
+    first = qbm.RBM(6, **QUICK).fit(PATTERNS)
+    second = qbm.RBM(3, **QUICK).fit(first.transform(PATTERNS))
+    deep = qbm.DBM.from_rbms([first, second], **QUICK)
+    np.testing.assert_allclose(deep.weights_[0], first.components_.T)
+    np.testing.assert_allclose(deep.weights_[1], second.components_.T / 2)
+    assert deep.score(PATTERNS) < deep.fit(PATTERNS).score(PATTERNS)
+    with pytest.raises(qbm.InputError, match="a visible unit for each hidden unit"):
+        qbm.DBM.from_rbms([second, first])
+
+
+@pytest.mark.filterwarnings("ignore:The model misses")
+def test_a_quantum_fit_reports_a_bound_where_diagonalising_is_slow(rng):
+    rows = rng.integers(2, size=(40, 6))
+    model = qbm.QBM(4, n_updates=10, n_reports=1, random_state=0).fit(rows, validation=rows)
+    report, exact = model.history_.iloc[-1], model.log_likelihood(rows)
+    assert report["validation_bound"] == "lower" and exact.method == "exact"
+    assert exact.value - 3 < report["validation"] < exact.value

@@ -26,11 +26,17 @@ DEFAULT_BUDGET = 30.0
 
 @dataclass(frozen=True, kw_only=True)
 class Device(Stack):
-    """`beta` and `track` are the logical temperature's, as in `Calibrated`.
+    """The settings of the hardware path.
 
     Parameters
     ----------
+    beta
+        The inverse temperature of its reads. By default it is measured.
+    track
+        Whether to follow that temperature during training, by pseudolikelihood.
     embedding : "auto", "native", "biclique", "general" or "adachi"
+        How units become chains of qubits. "auto" tries the next three in turn: one qubit for each
+        unit, a layout for two layers, and minorminer's search.
     max_copies
         How many copies of the problem, or rows of a batch, may lie side by side on the chip.
     gauges : "random" or "layers"
@@ -50,6 +56,8 @@ class Device(Stack):
         With `beta`, the transverse field that the reads are assumed to have felt.
     annealing_time
         By default the solver's own or, for chains of three qubits or more, up to 100 microseconds.
+    anneal_schedule
+        Points (microseconds, s), as Ocean takes them, in place of `annealing_time`.
     budget
         QPU seconds for this object and all its copies: by default 30 on a paid solver, and
         otherwise no limit.
@@ -62,12 +70,16 @@ class Device(Stack):
         Where reverse anneals begin in training: at rows of the batch, or at the last reads.
     n_starts
         Different starts for each problem. By default, as many as there are copies on the chip.
+    n_retries
+        Further attempts after a fault that may pass.
     timeout
         Seconds to wait for a paid solver's answer.
     answers
         A folder in which to keep every raw answer.
     parameters
         Further keywords for the solver.
+    account, purse
+        qbm's own records of the time spent by a run, and of what is left. Leave them out.
     """
 
     n_reads: int = 128

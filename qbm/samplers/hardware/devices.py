@@ -19,10 +19,19 @@ from qbm.support.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class DWave(Device):
-    """A D-Wave QPU. The token, and by default the solver, come from Ocean's own configuration.
+    """`dwave`: a D-Wave QPU. The token comes from Ocean's own configuration.
 
-    `solver` is a name, or Ocean's features such as `{"topology__type": "zephyr"}`. A run stays on
-    the solver that it began with while that is online.
+    Parameters
+    ----------
+    solver
+        A name, or Ocean's features such as `{"topology__type": "zephyr"}`. A run stays on the
+        solver that it began with while that is online.
+    profile
+        A section of Ocean's configuration.
+
+    Examples
+    --------
+    >>> model = qbm.RBM(sampler=qbm.samplers.DWave(budget=5))  # nothing is sent before fit
     """
 
     name = "dwave"
@@ -41,7 +50,21 @@ class DWave(Device):
 
 @dataclass(frozen=True, kw_only=True)
 class Virtual(Device):
-    """`VirtualQPU`, whose `beta` and `seed` are `device_beta` and `device_seed` here."""
+    """`virtual-qpu`: the hardware path, on a simulated chip.
+
+    Parameters
+    ----------
+    topology, size, dead, drift, noise, bias
+        As in `VirtualQPU`.
+    device_beta, device_seed
+        Its `beta` and `seed`.
+
+    Examples
+    --------
+    >>> model = qbm.RBM(4, sampler=qbm.samplers.Virtual(size=3), n_updates=10)
+    >>> print(model.plan(qbm.data.bars_and_stripes(2))["embedding"][0])
+    native
+    """
 
     name = "virtual-qpu"
     topology: str = "pegasus"
@@ -71,7 +94,18 @@ _virtual = lru_cache(maxsize=4, typed=True)(VirtualQPU)
 
 @dataclass(frozen=True, kw_only=True)
 class StructuredSampler(Device):
-    """Any structured dimod `sampler`. It counts as paid if it has a cloud client."""
+    """The hardware path, on any structured dimod sampler.
+
+    Parameters
+    ----------
+    sampler
+        It counts as paid if it has a cloud client.
+
+    Examples
+    --------
+    >>> chip = qbm.samplers.VirtualQPU(size=3, seed=0)
+    >>> sampler = qbm.samplers.StructuredSampler(sampler=chip, n_gauges=4)
+    """
 
     name = "structured"
     sampler: dimod.Sampler
@@ -113,7 +147,29 @@ def structured_part(sampler: dimod.Sampler) -> dimod.Sampler | None:
 
 
 def chip_layout(sampler: Device, problem: Problem, seed: int = 0) -> tuple[Array, Array]:
-    """For `qbm.plots.embedding`: every qubit as a segment (2, 2), and its unit."""
+    """Where a problem would lie on a chip, for `qbm.plots.embedding`.
+
+    Parameters
+    ----------
+    sampler
+        A device, such as `Virtual()`.
+    problem
+        Such as a model's `machine_.problem`.
+    seed
+        For the search.
+
+    Returns
+    -------
+    segments, owners : (qubits, 2, 2) and (qubits,)
+        The ends of each qubit, and its unit: -1 if it is idle, and -2 if it is dead.
+
+    Examples
+    --------
+    >>> problem = qbm.core.Machine.random((4, 3)).problem
+    >>> segments, owners = qbm.samplers.chip_layout(qbm.samplers.Virtual(size=3), problem)
+    >>> segments.shape
+    (128, 2, 2)
+    """
     chip, state = sampler.chip, sampler.prepare(problem, np.random.default_rng(seed))
     labels, lines = segments(chip)
     owners = np.full(len(chip.labels) + 1, -1)

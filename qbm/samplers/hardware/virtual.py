@@ -49,6 +49,7 @@ class VirtualQPU(dimod.Sampler, dimod.Structured):
     Parameters
     ----------
     topology : "pegasus", "zephyr" or "chimera"
+        The graph of the qubits.
     size
         By default that of the real systems: P16, Z12 or C16.
     dead
@@ -64,6 +65,13 @@ class VirtualQPU(dimod.Sampler, dimod.Structured):
         The spread of an error added afresh to each programmed field and coupling at each call.
     bias
         The spread of a fixed offset in each qubit's field.
+    seed
+        Chooses the dead qubits, the temperature and the noise.
+
+    Examples
+    --------
+    >>> len(qbm.samplers.VirtualQPU("chimera", size=2, dead=0).nodelist)
+    32
     """
 
     def __init__(
