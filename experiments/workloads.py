@@ -130,11 +130,11 @@ def _(n, rng):
     return lambda: qbm.RBMClassifier(**SHORT).fit(rows, labels)
 
 
-@workload("DBNClassifier.fit, 10 epochs", 2000, "rows", "MLPClassifier, with no pre-training")
+@workload("DBNClassifier.fit, backpropagation alone", 2000, "rows", "MLPClassifier")
 def _(n, rng):
     rows, labels = clusters(n, 64, rng)
     peer = MLPClassifier((32, 32), "logistic", batch_size=100, max_iter=10)
-    ours = qbm.DBNClassifier(n_epochs=10, **SHORT)
+    ours = qbm.DBNClassifier(n_epochs=10, **SHORT | {"n_updates": 0})
     return lambda: ours.fit(rows, labels), lambda: peer.fit(rows, labels)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from qbm.support.console import print_json, print_table, say
 from qbm.support.errors import InputError, check_choice
-from qbm.support.files import replacing
+from qbm.support.files import atomic_write
 
 _PACKAGE = Path(__file__).parents[1]
 _FOLDER = (
@@ -56,6 +56,6 @@ def _copy(paths: list[Path]) -> None:
         if Path(path.name).exists() and Path(path.name).read_bytes() != path.read_bytes():
             raise InputError(f"{path.name} exists here, and nothing is overwritten.")
     for path in paths:
-        with replacing(path.name) as file:
+        with atomic_write(path.name) as file:
             file.write(path.read_bytes())
     say(f"Wrote {', '.join(path.name for path in paths)}. Run it with: python {paths[0].name}")

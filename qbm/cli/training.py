@@ -15,7 +15,7 @@ from qbm.samplers import SamplerLike, configure, from_command_line, resolve
 from qbm.support.archive import CHECKPOINT_FILE, FORMAT_VERSION, MODEL_FILE
 from qbm.support.console import print_json, print_table, say
 from qbm.support.errors import InputError, check_number
-from qbm.support.files import claimed, contents, read_json, write_json
+from qbm.support.files import contents, lock_folder, read_json, write_json
 from qbm.support.settings import parse_value
 from qbm.support.spreadsheets import write_csv
 
@@ -104,7 +104,7 @@ def start(run: Run, out: Path | None, as_json: bool) -> None:
 
 
 def resume(folder: Path, qpu_budget: float | None, as_json: bool) -> None:
-    with claimed(folder):
+    with lock_folder(folder):
         stored = read_json(folder / RUN_FILE)
         try:
             if stored.pop("format") > FORMAT_VERSION:

@@ -1,6 +1,7 @@
 """What every loss is made of: free energies of a clamped machine, and their gradient."""
 
-from qbm.core.free_energies import FreeEnergies, free_energy_and_grad
+from qbm.core.entry import free_energy_and_grad
+from qbm.core.free_energies import FreeEnergies
 from qbm.core.gradient import Gradient
 from qbm.core.optimisers import CentredAdam, Momentum
 from qbm.core.sampling import Sampling

@@ -1,4 +1,4 @@
-"""The one path: machine -> clamp -> sampler -> moments -> gradient."""
+"""The free energies of a clamped machine, and their gradient, found only when asked for."""
 
 import warnings
 from dataclasses import replace
@@ -13,111 +13,17 @@ from qbm.evaluation.answers import FULL, METHOD, annealed_log_z, warn_of_disagre
 from qbm.evaluation.free_energy import check_equilibrium, check_rows
 from qbm.evaluation.hints import training_chains
 from qbm.evaluation.path import Path
-from qbm.ising import Array, Estimates, Problem, Samples
+from qbm.ising import Array, Estimates, Problem
 from qbm.ising.ensemble import Ensemble, draw_spins
-from qbm.ising.graph import precision, sampling_precision
-from qbm.ising.summed import Summed
 from qbm.models.clamping import Clamp
 from qbm.models.machine import Machine
-from qbm.models.summing import can_be_summed, free_spins, sides, summed
-from qbm.samplers import Limits, Population, SamplerLike, resolve
+from qbm.models.summing import free_spins
+from qbm.samplers import Limits, Population
 from qbm.samplers.exact import exact_log_z, solve
 from qbm.samplers.mean_field import mean_field, mean_field_log_z
-from qbm.samplers.registry import for_training
-from qbm.samplers.summed_exact import SummedEnumeration
 from qbm.support.errors import InputError
-from qbm.support.randomness import RandomState
 
 MEAN_FIELD = "mean-field"
-
-
-def free_energy_and_grad(
-    machine: Machine,
-    clamp: Clamp | None = None,
-    values: Any = None,
-    *,
-    sampler: Sampling | SamplerLike = "exact",
-    near: "FreeEnergies | None" = None,
-    random_state: RandomState = None,
-) -> "FreeEnergies":
-    """F = -ln Z / beta of `machine` clamped to each row of `values`, and the gradient of any sum.
-
-    With no clamp there is one F, that of the free machine. A device is calibrated on first use,
-    and is given no more than it can hold. Its limits travel with the gradient to the optimiser.
-
-    Parameters
-    ----------
-    machine
-        A `Machine`.
-    clamp
-        A `Clamp`, which says which spins are held.
-    values : (rows, len(clamp.held))
-        Spins of -1 and 1, or their means; any number for a Gaussian unit. If the machine is a
-        batch, (machines, rows, held). A layered machine's visible units may be NaN where a cell is
-        missing, and are then summed out exactly.
-    sampler
-        A `Sampling`; "mean-field"; or any sampler that keeps nothing between calls, which then
-        uses `random_state`. Uncoupled spins are always summed exactly.
-    near
-        For the free machine: the result for a batch of data. A population jumps to states near
-        those rows, and contrastive divergence starts from them.
-    random_state
-        For a sampler that is no `Sampling`.
-
-    Examples
-    --------
-    >>> from qbm.core import Machine, free_energy_and_grad
-    >>> machine, rows = Machine.random((4, 3)), np.ones((5, 4))
-    >>> found = free_energy_and_grad(machine, machine.visible_clamp(), rows)
-    >>> found.value.shape, found.grad().couplings.shape
-    ((5,), (12,))
-    """
-    if (clamp is None) != (values is None):
-        raise InputError("A clamp and its values go together. Give both, or neither.")
-    summing = bool(machine.kinds)
-    if clamp is not None:
-        values, summing = _checked_values(machine, clamp, values)
-    kind = SummedFreeEnergies if summing else FreeEnergies
-    if isinstance(sampler, Sampling) or sampler in ("exact", MEAN_FIELD):
-        return kind(machine, clamp, values, sampler, near)
-    chosen = resolve(sampler, machine.problem.gamma)
-    abilities = (chosen if clamp else for_training(chosen)).abilities
-    if abilities.is_device or (abilities.persistent and not clamp):
-        raise InputError(
-            f"{str(chosen)!r} carries chains, a temperature or a budget from call to call. Make"
-            " one Sampling(sampler) before the loop, and pass that."
-        )
-    return kind(machine, clamp, values, Sampling(chosen, random_state), near)
-
-
-def _checked_values(machine: Machine, clamp: Clamp, values: Any) -> tuple[Array, bool]:
-    """The values as floats, and whether any is missing."""
-    values, graph = np.asarray(values), machine.graph
-    if (clamp.whole.n_spins, clamp.whole.n_edges) != (graph.n_spins, graph.n_edges):
-        raise InputError("The clamp was made for another graph than this machine's.")
-    leading = () if values.ndim < 3 else values.shape[:-2]
-    if (
-        values.ndim < 2
-        or (leading or (1,)) != (machine.problem.batch,)
-        or values.shape[-1] != clamp.n_values
-        or not values.shape[-2]
-    ):
-        raise InputError(
-            f"values must hold rows of the {clamp.n_values:,} clamped spins, not the shape"
-            f" {values.shape}."
-        )
-    spins = values = values.astype(precision(values), copy=False)
-    if machine.kinds:
-        if (clamp.free < machine.n_visible).any():
-            raise InputError(
-                "Clamp all visible units of a machine with kinds, some perhaps to NaN."
-            )
-        spins = values[..., ~machine.is_gaussian[clamp.held[: clamp.n_values]]]
-    elif np.abs(values).max(initial=0) <= 1:
-        return values, False
-    if (np.abs(spins) > 1).any():
-        raise InputError("values must be spins or their means, from -1 to 1: use 2.0 * x - 1.")
-    return values, bool(np.isnan(values).any())
 
 
 def _warn_of_cuts(given: Problem, held: Problem, is_new: bool) -> None:
@@ -356,86 +262,3 @@ class FreeEnergies:
         coupling = np.full(self._machine.graph.n_edges, np.inf)
         coupling[self._clamp.free_edges] = limits.coupling
         return Limits(limits.field, coupling)
-
-
-class SummedFreeEnergies(FreeEnergies):
-    """With the visible units summed out: all of a free machine with kinds, or the missing cells."""
-
-    problem: Summed
-
-    def __init__(
-        self, machine: Machine, clamp: Clamp | None, values: Any, source: Any,
-        near: FreeEnergies | None,
-    ) -> None:  # fmt: skip
-        if clamp and not (
-            can_be_summed(machine)
-            and source == "exact"
-            and values.ndim == 2
-            and np.array_equal(clamp.held, np.arange(clamp.n_values))
-            and clamp.n_values == machine.n_visible
-        ):
-            raise InputError(
-                "Missing cells are summed out only by 'exact', among all the visible units of a"
-                " classical, layered machine. Otherwise fill them with qbm.core.with_draws."
-            )
-        if source == MEAN_FIELD or machine.problem.beta != 1:
-            raise InputError("Visible units are summed out only at beta 1, and not by mean field.")
-        self._machine, self._clamp, self._near, self._values = machine, clamp, near, values
-        self.problem, self.shape = summed(machine, values), (len(values),) if clamp else ()
-        self._by_mean_field, self._sampling, self._means = False, None, None
-        if isinstance(source, Sampling):
-            source.take(self.problem, False)
-            self._sampling = None if source.is_exact else source
-
-    @cached_property
-    def estimate(self) -> Estimates:
-        if not (found := self.unchecked).converged:
-            warn_of_disagreement(f"F by {found.method}", f"about {found.stderr:.2g}")
-        return found
-
-    @cached_property
-    def unchecked(self) -> Estimates:
-        if self._sampling:
-            return self._shaped(self._annealed(self._sampling))
-        log_z = exact_log_z(self.problem)
-        return self._shaped(Estimates(-log_z, 0 * log_z, "exact"))
-
-    def grad(self, weights: Any = None) -> Gradient:
-        if np.shape(weights) not in ((), self.shape):
-            raise InputError(f"weights must have the shape {self.shape}, not {np.shape(weights)}.")
-        machine, problem, ensemble = self._machine, self.problem, self._ensemble
-        weights = np.broadcast_to(1 / problem.batch if weights is None else weights, problem.batch)
-        if isinstance(ensemble, SummedEnumeration):
-            found = ensemble.expected(weights)
-        else:
-            assert isinstance(ensemble, Samples)
-            spins = ensemble.spins.astype(sampling_precision(machine.graph))
-            found = problem.expected(spins, ensemble.weights)
-            found = found._replace(products=float(weights[0]) * found.products)
-        by_noise: Array | float = 0.0
-        if self._clamp:
-            seen, n = np.zeros(problem.free.shape), machine.n_visible
-            seen[:, :n] = np.nan_to_num(self._values / machine.scales[:n])
-            products = found.products + (weights * found.spins.T) @ seen
-            found = found._replace(
-                units=np.where(problem.free, found.units, seen), products=products
-            )
-            slopes = 1 - seen * (seen + problem.summed_fields(found.spins))
-            by_noise = (weights @ (slopes * ~problem.free))[problem.kinds.gaussian]
-        means, pairs = sides(machine.graph).moments(found)
-        self._means = means
-        data_means = means.mean(axis=0) if self._clamp else None
-        return Gradient(weights @ means, pairs[0], data_means, noise=by_noise)
-
-    def grad_of_values(self, weights: Any = None) -> Array:
-        raise InputError("There is no gradient by values that are summed out or missing.")
-
-    @property
-    def means(self) -> Array:
-        """Of every spin of the machine, clamped or not."""
-        if self._means is None:
-            self.grad()
-        return np.reshape(np.asarray(self._means), (*self.shape, -1))
-
-    def _drawn(self, rng: np.random.Generator) -> Array:
-        return draw_spins(free_spins(self._machine, self.means), rng)[None]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from qbm.support.errors import InputError, check_choice
-from qbm.support.files import PathLike, replacing
+from qbm.support.files import PathLike, atomic_write
 from qbm.support.spreadsheets import write_csv, write_xlsx
 
 _WRITTEN = (".csv", ".tsv", ".xlsx", ".parquet", ".npy")
@@ -37,7 +37,7 @@ def write_file(path: PathLike, table: pd.DataFrame) -> None:
         raise InputError(
             "An npy file holds only numbers. Write these rows as .csv, .xlsx or .parquet."
         )
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         if kind == ".npy":
             np.save(file, table.to_numpy())
         else:  # a Parquet column has one type

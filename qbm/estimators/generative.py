@@ -16,21 +16,20 @@ from qbm.data.rows import Rows
 from qbm.estimators import recipes
 from qbm.estimators.base import Data
 from qbm.estimators.drawing import MAX_SAMPLED_CELLS, MachineEstimator
+from qbm.estimators.exchange import labelled_bqm
 from qbm.estimators.recipes import Course
 from qbm.evaluation.answers import PASSING
 from qbm.evaluation.likelihood import Likelihood
 from qbm.ising import Array, Estimate, Problem
-from qbm.ising.bqm import on_graph, to_bqm, variables
+from qbm.ising.bqm import on_graph
 from qbm.ising.graph import check_size
 from qbm.ising.kinds import BINARY
-from qbm.ising.networks import in_unit_order, restored_label, stored_label
-from qbm.ising.summed import as_ising
+from qbm.ising.networks import restored_label, stored_label
 from qbm.models.machine import Machine, stack
-from qbm.models.summing import sides, summed
 from qbm.samplers import Annealer, Sampler, SamplerLike
 from qbm.samplers.registry import for_kinds, for_training
 from qbm.support.compute import working
-from qbm.support.errors import InputError, check_choice, check_count, check_positive
+from qbm.support.errors import InputError, check_choice, check_count
 from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State, nest, unnest
 from qbm.training.loop import Progress
@@ -359,31 +358,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
             1)^2. By default that is enough, whatever the hidden units are, to leave other states
             under a thousandth of the probability.
         """
-        try:
-            vartype = dimod.as_vartype(vartype)
-        except TypeError as error:
-            raise InputError(f"vartype must be 'BINARY' or 'SPIN', not {vartype!r}.") from error
-        if penalty is not None:
-            check_positive("penalty", penalty)
-        machine, labels = self.machine_, self._variables()
-        problem, order = machine.problem, np.arange(machine.graph.n_spins)
-        if machine.kinds:
-            (problem, units), (kept, others, _) = (
-                as_ising(summed(machine), penalty),
-                sides(machine.graph),
-            )
-            order = np.append(kept, others[units])
-        all_off = problem.couplings.sum() - problem.fields.sum()
-        problem = replace(problem, offset=np.array([self._energy_offset - all_off]))
-        names = labels or list(range(machine.graph.n_spins))
-        bqm = to_bqm(problem, [names[k] for k in order] if machine.kinds else labels)
-        if machine.kinds:
-            in_order = dimod.BQM(
-                dict.fromkeys([names[k] for k in np.sort(order)], 0), {}, 0, "SPIN"
-            )
-            in_order.update(bqm)
-            bqm = in_order
-        return bqm.change_vartype(vartype, inplace=True)
+        return labelled_bqm(self.machine_, self._variables(), self._energy_offset, vartype, penalty)
 
     def _variables(self) -> list[Hashable] | None:
         """Units that no graph or dimod model has labelled take their columns' names, if any."""
@@ -437,21 +412,3 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
 
 def _typed_like(values: Array, X: Any) -> Array:
     return values.astype(np.float32 if getattr(X, "dtype", 0) == np.float32 else float, copy=False)
-
-
-def visible_first(bqm: dimod.BQM, visible: int | Sequence[Hashable]) -> tuple[list[Hashable], int]:
-    """The variables with the visible ones first, and their number. A count takes the first ones."""
-    labels = in_unit_order(variables(bqm))
-    if isinstance(visible, int | np.integer):
-        check_count("visible", visible, high=len(labels))
-        return labels, int(visible)
-    return ordered(labels, visible), len(visible)
-
-
-def ordered(units: list[Hashable], visible: Sequence[Hashable]) -> list[Hashable]:
-    known, seen = set(units), set(visible)
-    if stranger := [label for label in visible if label not in known]:
-        raise InputError(f"The visible unit {stranger[0]!r} is not in the graph.")
-    if len(seen) < len(visible) or not seen:
-        raise InputError("visible must list at least one unit, and none twice.")
-    return [*visible, *(label for label in units if label not in seen)]

@@ -11,7 +11,7 @@ import numpy as np
 from qbm.core import Clamp, Sampling, free_energy_and_grad
 from qbm.estimators import recipes
 from qbm.estimators.base import Data
-from qbm.estimators.generative import ordered
+from qbm.estimators.exchange import ordered
 from qbm.estimators.graphs import OnGraph, arranged, some_rows
 from qbm.estimators.machine_classifier import MachineClassifier
 from qbm.estimators.recipes import Course

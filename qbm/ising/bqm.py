@@ -71,6 +71,8 @@ def from_bqm(
 def on_graph(bqm: dimod.BQM, graph: Graph, labels: Sequence[Hashable]) -> Problem:
     """`bqm` on a given graph, whose spins are the variables `labels`."""
     problem, own_labels = from_bqm(bqm)
+    if problem.graph == graph and own_labels == list(labels):
+        return problem
     place = {label: k for k, label in enumerate(labels)}
     places = np.array([place[label] for label in own_labels], int)
     fields, couplings = np.zeros(graph.n_spins), np.zeros(graph.n_edges)

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from qbm.ising import Array
-from qbm.support.files import PathLike, replacing
+from qbm.support.files import PathLike, atomic_write
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart, and four more.
 _COLOURS = [
@@ -125,7 +125,7 @@ def save(made: Figure, stem: PathLike) -> None:
     >>> qbm.plots.save(qbm.plots.figure()[0], "empty")
     """
     for suffix in ("png", "pdf"):
-        with replacing(Path(f"{stem}.{suffix}")) as file:
+        with atomic_write(Path(f"{stem}.{suffix}")) as file:
             made.savefig(file, format=suffix, dpi=_unless_styled("savefig.dpi", 110))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from qbm.study.results import Results, other_versions
 from qbm.support.console import markdown_table
-from qbm.support.files import replacing
+from qbm.support.files import atomic_write
 
 _MOST_ROWS_SHOWN = 60
 
@@ -35,5 +35,5 @@ def write_report(
         parts += [f"## [{title}]({title}.csv)", first_rows(rows)]
     settings = [{"setting": key, "value": str(value)} for key, value in results.settings.items()]
     parts += ["## Settings", markdown_table(settings)]
-    with replacing(folder / "report.md") as file:
+    with atomic_write(folder / "report.md") as file:
         file.write("\n\n".join(filter(None, parts)).encode() + b"\n")

@@ -20,7 +20,7 @@ from qbm.study.trials import Trial, distinct
 from qbm.support.archive import FORMAT_VERSION
 from qbm.support.console import exit_status, print_json, print_table, say
 from qbm.support.errors import InputError, QBMError, check_count
-from qbm.support.files import claimed, contents, with_tuples, write_json
+from qbm.support.files import contents, lock_folder, with_tuples, write_json
 from qbm.support.progress import progress_bar
 from qbm.support.run_options import RunOptions
 from qbm.support.signals import interruptible
@@ -114,7 +114,7 @@ class Study:
                 f" time, and the study's budget is {run.qpu_budget:g}. Raise --qpu-budget, or"
                 " give each fit less, as in --sampler dwave:budget=2."
             )
-        with claimed(folder):
+        with lock_folder(folder):
             self._check_folder(folder, trials)
             return self._write(folder, settings, self._run(folder, trials, settings, run))
 
@@ -202,7 +202,7 @@ class Study:
         stored = with_tuples(manifest["settings"])
         settings = {f.name: stored[f.name] for f in fields(self.settings) if f.name in stored}
         missing = [key for key in manifest["trials"] if not trial_file(folder, key).exists()]
-        with claimed(folder):
+        with lock_folder(folder):
             return self._write(folder, self.settings(**settings), missing)
 
     def _write(self, folder: Path, settings: Any, missing: list[str]) -> Tables:

@@ -9,7 +9,7 @@ import numpy as np
 
 import qbm
 from qbm.support.errors import InputError
-from qbm.support.files import PathLike, replacing, to_json
+from qbm.support.files import PathLike, atomic_write, to_json
 from qbm.support.state import State
 
 FORMAT_VERSION = 3
@@ -37,7 +37,7 @@ def write_archive(path: PathLike, kind: str, settings: dict[str, Any], arrays: S
         text = to_json(header)
     except TypeError as error:
         raise InputError(f"The model cannot be saved, because {error}.") from error
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_HEADER, text)
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -27,7 +27,7 @@ def sync_folder(folder: Path) -> None:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[IO[bytes]]:
+def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete and on disk."""
     target = Path(path)
     if not target.parent.is_dir() or target.is_dir():
@@ -62,7 +62,7 @@ def with_tuples(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_json(path: PathLike, value: Any) -> None:
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(to_json(value, indent=1).encode() + b"\n")
 
 
@@ -79,7 +79,7 @@ def contents(folder: Path) -> list[str]:
 
 
 @contextmanager
-def claimed(folder: PathLike) -> Iterator[Path]:
+def lock_folder(folder: PathLike) -> Iterator[Path]:
     """Make `folder` if need be, and keep other processes from writing a run into it."""
     path = Path(folder)
     try:
@@ -102,7 +102,7 @@ def claimed(folder: PathLike) -> Iterator[Path]:
 
 @contextmanager
 def new_folder(folder: PathLike) -> Iterator[Path]:
-    with claimed(folder) as path:
+    with lock_folder(folder) as path:
         if held := contents(path):
             raise InputError(
                 f"{path} already holds {', '.join(held[:3])}{', ...' * (len(held) > 3)}, and"

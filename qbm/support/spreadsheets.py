@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from qbm.support.errors import InputError
-from qbm.support.files import PathLike, replacing
+from qbm.support.files import PathLike, atomic_write
 
 # Apostrophes are part of the pattern so that `unguarded` undoes `guarded` for every text.
 # A negative number is no formula.
@@ -32,7 +32,7 @@ def to_csv(table: pd.DataFrame, separator: str = ",") -> str:
 
 def write_csv(path: PathLike, table: pd.DataFrame) -> None:
     text = to_csv(table, "\t" if Path(path).suffix.lower() == ".tsv" else ",")
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         # Excel reads UTF-8 as such only after a byte-order mark.
         file.write(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
 
@@ -40,7 +40,7 @@ def write_csv(path: PathLike, table: pd.DataFrame) -> None:
 def write_xlsx(path: PathLike, table: pd.DataFrame) -> None:
     from openpyxl.utils.exceptions import IllegalCharacterError
 
-    with replacing(path) as file, pd.ExcelWriter(file, engine="openpyxl") as writer:
+    with atomic_write(path) as file, pd.ExcelWriter(file, engine="openpyxl") as writer:
         try:
             table.to_excel(writer, index=False)
         except (ValueError, IllegalCharacterError) as error:

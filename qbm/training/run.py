@@ -10,7 +10,7 @@ from qbm.samplers.account import JOURNAL_FILE, Account
 from qbm.support.archive import CHECKPOINT_FILE, MODEL_FILE
 from qbm.support.compute import serial_blas
 from qbm.support.errors import InputError
-from qbm.support.files import PathLike, claimed
+from qbm.support.files import PathLike, lock_folder
 from qbm.support.state import State, nest, unnest
 from qbm.training.loop import Loop, Progress, Record
 from qbm.training.stages import Stage
@@ -33,7 +33,7 @@ class Run:
 
     @contextmanager
     def in_new_folder(self, folder: PathLike | None) -> Iterator[None]:
-        with nullcontext() if folder is None else claimed(folder) as path:
+        with nullcontext() if folder is None else lock_folder(folder) as path:
             if path and ((path / MODEL_FILE).exists() or (path / CHECKPOINT_FILE).exists()):
                 raise InputError(
                     f"{path} already holds a run, and nothing is overwritten. Choose another"
@@ -44,7 +44,7 @@ class Run:
 
     @contextmanager
     def in_its_folder(self) -> Iterator[None]:
-        with claimed(self.folder) if self.folder else nullcontext() as path:
+        with lock_folder(self.folder) if self.folder else nullcontext() as path:
             if path and (path / MODEL_FILE).exists():
                 raise InputError(f"The run in {path} has finished since it was loaded.")
             if path:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import qbm
-from qbm.support.files import claimed
+from qbm.support.files import lock_folder
 from tests.reference import SecretTemperature
 
 PATTERNS = qbm.data.bars_and_stripes(3)
@@ -91,8 +91,8 @@ def test_changed_data_and_a_second_run_are_refused(stopped):
         qbm.load(stopped).set_params(n_updates=90).resume(PATTERNS)
     with pytest.raises(qbm.InputError, match="nothing is overwritten"):
         qbm.RBM().fit(PATTERNS, folder=stopped)
-    code = "import sys; from qbm.support.files import claimed; claimed(sys.argv[1]).__enter__()"
-    with claimed(stopped):
+    code = "import sys; from qbm.support.files import claimed; lock_folder(sys.argv[1]).__enter__()"
+    with lock_folder(stopped):
         other = subprocess.run(
             [sys.executable, "-c", code, stopped], capture_output=True, text=True
         )

@@ -16,7 +16,7 @@ from qbm.samplers.cloud_guard import no_paid_calls
 from qbm.samplers.hardware import cloud
 from qbm.samplers.hardware.cloud import Call
 from qbm.support.errors import QBMError, SamplerError
-from qbm.support.files import replacing
+from qbm.support.files import atomic_write
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Submission:
         folder = Path(self.answers)
         folder.mkdir(parents=True, exist_ok=True)
         # After a kill the count of calls may repeat, and nothing paid for is overwritten.
-        with replacing(
+        with atomic_write(
             folder / f"{self.meter.account.qpu_calls:06d}-{secrets.token_hex(3)}.npz"
         ) as file:
             np.savez_compressed(
