@@ -105,9 +105,6 @@ def train(
     json: r.Json = False,
 ) -> None:
     """Train one model, with checkpoints, and score it on the test rows."""
-    source = _source(locals())
-    from qbm.cli import models, training
-
     if resume:
         given = {
             name
@@ -118,6 +115,10 @@ def train(
             raise InputError(
                 f"--resume keeps the run's own options, so leave out {', '.join(extra)}."
             )
+    source = _source(locals())
+    from qbm.cli import models, training
+
+    if resume:
         return training.resume(resume, qpu_budget, json)
     if not data:
         raise InputError(

@@ -38,7 +38,8 @@ def read_text(
         return found[0]
     separator = separator or _separator(_head(data), decimal)
     if separator == " " and re.search(r'(?m)^ | $|  |\t"', "".join(_head(data))):
-        data = re.sub(rb'(?m)("[^"]*")|^ +| +$| +(?= )', rb"\1", data.replace(b'\t"', b' "'))
+        data = re.sub(rb'("[^"]*")|\t(?=")', lambda found: found[1] or b" ", data)
+        data = re.sub(rb'(?m)("[^"]*")|^ +| +$| +(?= )', rb"\1", data)
     elif separator != " " and data.find(f'{separator} "'.encode(), 0, data.rfind(b'"') + 1) > 0:
         data = re.sub(rb'("[^"]*")| +(?=")', rb"\1", data)
     top = find_top(_split(_head(data), separator), header)

@@ -106,7 +106,7 @@ def annealed_log_z(
                 Estimate(float(log_z), math.sqrt(variance), METHOD)
                 for log_z, variance in (both[:2], both[2:])
             )
-            found[row] = _reconciled(forward, backward, target)
+            found[row] = reconciled(forward, backward, target)
         left = [k for k, r in enumerate(rows) if not found[r].converged or found[r].stderr > target]
         if not left:
             break
@@ -115,12 +115,13 @@ def annealed_log_z(
     return [replace(e, stderr=math.hypot(e.stderr, trotter, rounding[k])) for k, e in found.items()]
 
 
-def _reconciled(forward: Estimate, backward: Estimate, target: float) -> Estimate:
+def reconciled(forward: Estimate, backward: Estimate, target: float) -> Estimate:
+    """`checked`, for an estimate by importance weights."""
     if forward.stderr <= 0.3:
         return checked(forward, backward, target)
     # When a few families hold all the weight, their shares no longer tell the error.
     gap = abs(forward.value - backward.value) + backward.stderr
-    return Estimate(forward.value, math.hypot(forward.stderr, gap), METHOD, gap <= target)
+    return replace(forward, stderr=math.hypot(forward.stderr, gap), converged=gap <= target)
 
 
 class Settled(NamedTuple):

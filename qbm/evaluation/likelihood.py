@@ -17,7 +17,7 @@ from qbm.evaluation.answers import (
     METHOD,
     Effort,
     annealed_log_z,
-    checked,
+    reconciled,
     warn_of_disagreement,
 )
 from qbm.evaluation.hints import hints_for
@@ -117,9 +117,8 @@ class Likelihood:
             return self._exact_log_z
         found = self._annealed = self._annealed or self._anneal(rows)
         if self.method in _PAPERS:
-            found = checked(
-                self._forward[0] if self.method == "ais" else self._reverse(rows), found
-            )
+            papers = self._forward[0] if self.method == "ais" else self._reverse(rows)
+            found = reconciled(papers, found, 0.0)
         if warn and not found.converged:
             warn_of_disagreement(
                 f"The likelihood by {found.method}", f"about {found.stderr:.2g} nats"

@@ -146,6 +146,10 @@ def test_a_question_mark_is_missing_among_words_too(tmp_path):
     assert table.isna().sum().tolist() == [1, 1, 1] and table.iloc[3, 0] == "-"
 
 
+def test_a_tab_before_a_quotation_mark_stays_inside_its_cell(tmp_path):
+    assert read(tmp_path, 'a b\n0 wz\n1 "w\t""z"\n')["b"].tolist() == ["wz", 'w\t"z']
+
+
 WORDS = st.text("aeé€,;|\"' \t\n", max_size=6).map("w{}z".format)
 CELLS = [
     st.floats(-1e300, 1e300) | st.none(),

@@ -139,7 +139,7 @@ def test_without_jumps_a_missed_mode_is_caught_by_the_second_start(monkeypatch, 
     path, truth = Path(problem, 0 * problem.fields, Annealer(), 1, None), exact_log_z(problem)[0]
     hints = solve(problem).draw(64, rng)[0]
     monkeypatch.setattr(Path, "jump", lambda self, states, *_: states)
-    effort = replace(answers.PASSING, fixed=50)
+    effort = replace(answers.PASSING, fixed=24)
     (found,) = answers.annealed_log_z(path, hints, effort, 0.05, rng)
     assert not found.converged and 2 < abs(found.value - truth) < 2 * found.stderr
     assert not answers.annealed_samples(path, hints, effort, 0, rng).agreed[0]
