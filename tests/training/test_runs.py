@@ -91,7 +91,7 @@ def test_changed_data_and_a_second_run_are_refused(stopped):
         qbm.load(stopped).set_params(n_updates=90).resume(PATTERNS)
     with pytest.raises(qbm.InputError, match="nothing is overwritten"):
         qbm.RBM().fit(PATTERNS, folder=stopped)
-    code = "import sys; from qbm.support.files import lock_folder; lock_folder(sys.argv[1]).__enter__()"
+    code = "import sys; from qbm.support import files; files.lock_folder(sys.argv[1]).__enter__()"
     with lock_folder(stopped):
         other = subprocess.run(
             [sys.executable, "-c", code, stopped], capture_output=True, text=True
