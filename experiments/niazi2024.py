@@ -31,7 +31,7 @@ class Settings:
     threshold: float = 0.0  # a pixel above it is on
     size: int = 14  # of the Pegasus graph: 4,264 nodes
     n_copies: int = 5  # of each label
-    n_updates: int = 30_000  # half as many for the hybrid, whose updates cost more
+    n_updates: int = 30_000
     batch_size: int = 64
     learning_rate: float = 0.012
     weight_decay: float = 5e-5
@@ -107,9 +107,7 @@ def grid(s):
     if n_visible > (n_nodes := len(pegasus_graph(s.size))):
         raise qbm.InputError(f"{n_visible:,} units do not fit {n_nodes:,} nodes. Raise --size.")
     for arm, own in ARMS.items():
-        n_updates = s.n_updates // (2 if own["objective"] == "hybrid" else 1)
-        settings = vars(s) | own | {"arm": arm, "n_updates": n_updates}
-        yield Trial(machine, s.n_updates * n_nodes / 200_000, **settings)
+        yield Trial(machine, s.n_updates * n_nodes / 200_000, **vars(s) | own | {"arm": arm})
 
 
 def report(settings, results):

@@ -25,7 +25,7 @@ class Settings:
     sampler: str = "neal"
     other_samplers: tuple[str, ...] = (
         "neal:population=false", "sa", "sa:population=false", "population", "gibbs", "cd", "pt",
-        "exact", "virtual-qpu", "virtual-qpu:population=true",
+        "exact", "virtual-qpu", "virtual-qpu:population=true,every=1",
     )  # fmt: skip
     datasets: tuple[str, ...] = ("bars-and-stripes", "digits", "modes", "mnist")
     seed: int = 0
@@ -148,7 +148,7 @@ def report(settings, results):
     table["arm"] = table.sampler.where(table.budget != "defaults", "sa, untuned").replace(
         {
             ":population=false": ", fresh",
-            ":population=true": ", population",
+            ":population=true(,every=1)?": ", population",
             "^population$": "no annealer",
         },
         regex=True,

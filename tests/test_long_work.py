@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from qbm.ising import LayeredGraph
 from qbm.samplers import resolve
 from qbm.samplers.exact import exact_log_z
 from qbm.support import progress
+from qbm.support.signals import interruptible
 from tests.reference import GRAPHS, random_problem
 
 
@@ -60,6 +62,28 @@ def test_ctrl_c_stops_an_enumeration():
 def test_ctrl_c_stops_single_flips(rng):
     model = qbm.RBM.from_weights(rng.normal(0, 0.1, (40, 400)))
     interrupted(lambda: model.sample(n_sweeps=10**7))
+
+
+def test_a_swallowed_signal_is_raised_again_but_spares_the_clean_up():
+    def swallow():
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+
+    def train():
+        qbm.RBM(2, sampler="sa", n_updates=2).fit(np.eye(3))
+
+    for later in (train, lambda: 1 / 0, lambda: signal.raise_signal(signal.SIGTERM)):
+        cleaned = False
+        with pytest.raises(KeyboardInterrupt), interruptible():
+            try:
+                swallow()
+                later()
+            except KeyboardInterrupt:
+                signal.raise_signal(signal.SIGINT)
+                cleaned = True
+                raise
+        assert cleaned or later is not train
+    train()
 
 
 def test_long_work_gives_the_reads_of_short_work(monkeypatch):

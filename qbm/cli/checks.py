@@ -24,7 +24,7 @@ def check_arguments(given: dict[str, Any]) -> None:
         raise InputError(f"{folder} holds no {RUN_FILE}, so `qbm train` began no run there.")
     if folder or given.get("redraw"):
         return
-    is_name = data and not (Path(data).suffix or Path(data).exists())
+    is_name = data and not (Path(data).suffix or Path(data).is_file())
     for file in filter(None, [None if is_name else data, given.get("test")]):
         if not Path(file).is_file():
             raise InputError(f"There is no file at {Path(file)}.")

@@ -112,9 +112,8 @@ def train(
             if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE"
         }
         if extra := sorted(given - {"resume", "json", "qpu_budget"}):
-            raise InputError(
-                f"--resume keeps the run's own options, so leave out {', '.join(extra)}."
-            )
+            flags = ", ".join(p.opts[0] for p in context.command.params if p.name in extra)
+            raise InputError(f"--resume keeps the run's own options, so leave out {flags}.")
     source = _source(locals())
     from qbm.cli import models, training
 

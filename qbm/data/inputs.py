@@ -97,14 +97,20 @@ def _stand_for_units(rows: Rows, role: str, numbers: str) -> bool:
     return rows.n_rows >= 30 and bool(shares[shares < 1].mean() > _MOSTLY_AT_ENDS)
 
 
+def _unmasked(X: Any) -> Any:
+    return X.astype(float).filled(np.nan) if np.ma.is_masked(X) else X
+
+
 def _table(X: Any, names: Any) -> pd.DataFrame:
-    return pd.DataFrame(X.toarray() if hasattr(X, "toarray") else np.asarray(X), columns=names)
+    return pd.DataFrame(
+        X.toarray() if hasattr(X, "toarray") else np.asarray(_unmasked(X)), columns=names
+    )
 
 
 def _array(X: Any, dtype: str | None, owner: str) -> Any:
     try:
         return check_array(
-            X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False, estimator=owner
+            _unmasked(X), accept_sparse="csr", dtype=dtype, ensure_all_finite=False, estimator=owner
         )
     except ValueError as error:
         raise InputError(str(error)) from error

@@ -434,6 +434,8 @@ class Estimator(HoldsSampler, Reports):
     @property
     def encoding_(self) -> Encoding | None:
         """How a table's columns became units; `None` for an array that was units already."""
+        if not hasattr(self, "_inputs"):
+            self._states()
         return self._inputs.encoding
 
     @property

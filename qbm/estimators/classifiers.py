@@ -150,9 +150,7 @@ class Classifier(ClassifierMixin, Estimator):
         """
         self._states()
         data = self._read(X, y, reset=False)
-        right = (
-            self._log_probabilities(self._states()[-1], data.rows).argmax(axis=1) == data.classes
-        )
+        right = self._predicted(data.rows).argmax(axis=1) == data.classes
         return float(np.average(right, weights=sample_weight))
 
     def _class_shares(self, data: Data) -> Array:
@@ -171,10 +169,14 @@ class Classifier(ClassifierMixin, Estimator):
             odds = [scores(rows.take(slice(k, k + step))) for k in starts]
         return log_softmax(np.concatenate(odds), axis=1)
 
+    def _predicted(self, rows: Rows) -> Array:
+        return self._log_probabilities(self._states()[-1], rows)
+
     def _held_out_score(self, state: State, data: Data) -> Estimate:
         """The mean ln P(class | row), over the rows whose class was seen in training."""
         found = self._log_probabilities(state, data.rows)[self._one_hot(data.classes)]
-        return Estimate(float(np.average(found, weights=data.rows.weights)), 0.0, "exact")
+        method = "exact" + ", with means for missing cells" * data.rows.has_holes
+        return Estimate(float(np.average(found, weights=data.rows.weights)), 0.0, method)
 
     def predict_log_proba(self, X: Any) -> Array:
         """ln P(class | row), as (rows, classes).
@@ -184,7 +186,8 @@ class Classifier(ClassifierMixin, Estimator):
         X : (rows, columns)
             In the form of the training rows.
         """
-        return self._log_probabilities(self._states()[-1], self._read_rows(X, reset=False))
+        self._states()
+        return self._predicted(self._read_rows(X, reset=False))
 
     def predict_proba(self, X: Any) -> Array:
         """P(class | row), as (rows, classes) in the order of `classes_`.

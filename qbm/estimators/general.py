@@ -20,7 +20,7 @@ from qbm.ising.networks import (
     index_graph,
 )
 from qbm.samplers import SamplerLike
-from qbm.support.errors import InputError, check_count, check_number
+from qbm.support.errors import InputError, check_count, check_flag, check_number
 from qbm.support.randomness import stream
 
 
@@ -50,6 +50,10 @@ class BoltzmannMachine(OnGraph, GenerativeEstimator):
     arrange
         Whether `fit` may give the columns their visible nodes in another order, so that correlated
         ones lie near each other.
+    numbers
+        This model has binary units only, so a table of other columns needs "codes".
+    n_bins
+        For each numeric column, with `numbers="bins"`, which this model does not take.
 
     Attributes
     ----------
@@ -120,6 +124,7 @@ class BoltzmannMachine(OnGraph, GenerativeEstimator):
 
     def _check_model(self, data: Data) -> None:
         super()._check_model(data)
+        check_flag("arrange", self.arrange)
         nodes = self._nodes(data.rows.width)
         if self.arrange and self.graph is not None and not self._warm:
             rng = stream(self.seed_, "arrange")

@@ -197,10 +197,10 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         X : (rows, columns)
             In the form of the training rows.
         method : "auto", "exact", "annealing", "mean-field", "ais" or "reverse-ais"
-            "auto" is exact where that is cheap, and otherwise population annealing from two
-            starts. Many coupled hidden units are summed out of each row by "mean-field", a fast
-            lower bound, if they form layers, and otherwise by "annealing". The last two are the
-            papers' protocols, and are checked against it.
+            "auto" is exact where that is cheap, and otherwise population annealing from two starts.
+            Many coupled hidden units are summed out of each row by "mean-field", a fast lower
+            bound, if they form layers, and otherwise by "annealing". "ais" and "reverse-ais" are
+            the papers' protocols, and are checked against population annealing.
         n_steps
             The length of the anneals. By default it grows until the starts agree.
         random_state
@@ -286,7 +286,9 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Mac
         beta
             Draws follow exp(-beta E): above 1 is colder than the model, and below 1 warmer.
         sampler
-            Any sampler, a device included. Its own reads are checked against the model.
+            Any sampler, a device included. `neal`, `sa`, `sqa` and `gibbs` only make the sweeps, as
+            many as `n_sweeps` here says. Any other gives its own reads, which are checked against
+            the model.
         """
         n_visible = self.machine_.n_visible
         row = self._given_row(given, self._labels and self._labels[:n_visible])

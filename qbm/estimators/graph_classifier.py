@@ -1,6 +1,6 @@
 """A classifier on any graph."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -21,7 +21,7 @@ from qbm.ising.networks import index_graph, restored_label, stored_label
 from qbm.models.holes import with_means
 from qbm.models.machine import Machine
 from qbm.samplers import Annealer
-from qbm.support.errors import InputError, check_choice, check_count, check_positive
+from qbm.support.errors import InputError, check_choice, check_count, check_flag, check_positive
 from qbm.support.randomness import stream
 from qbm.support.state import State
 from qbm.training.objectives import Generative, SampledHybrid
@@ -41,7 +41,7 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
     Parameters
     ----------
     graph
-        A networkx graph, with a weight for each edge.
+        A networkx graph. The model learns a weight for each edge.
     visible
         The nodes of the inputs, and then of `n_copies` sets of one label unit for each class.
     n_copies
@@ -59,6 +59,12 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
         also anneals each row with its labels free, in qbm's own kernels.
     generative_weight
         In the hybrid objective.
+    weight_decay
+        An L2 penalty on 0/1 weights: by default 2e-4, or 0.3 / rows if that is less.
+    numbers
+        This model has binary units only, so a table of other columns needs "codes".
+    n_bins
+        For each numeric column, with `numbers="bins"`, which this model does not take.
 
     References
     ----------
@@ -93,6 +99,7 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
 
     def _check_model(self, data: Data) -> None:
         check_count("n_copies", self.n_copies)
+        check_flag("arrange", self.arrange)
         check_choice("objective", self.objective, ("generative", "hybrid"))
         check_positive("generative_weight", self.generative_weight)
         if data.rows.kinds:
@@ -100,8 +107,10 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
                 "A BoltzmannClassifier has binary units only, and some columns are not"
                 " two-valued. Pass numbers='codes'."
             )
-        if not isinstance(self.graph, nx.Graph) or self.visible is None:
-            raise InputError("A BoltzmannClassifier needs a networkx graph, and its visible nodes.")
+        if not isinstance(self.graph, nx.Graph) or not isinstance(self.visible, Sized):
+            raise InputError(
+                "A BoltzmannClassifier needs a networkx graph, and a list of visible nodes."
+            )
         n_labels = self.n_copies * len(self.classes_)
         if len(self.visible) != data.rows.width + n_labels:
             raise InputError(

@@ -287,7 +287,8 @@ class DBM(GenerativeEstimator):
         params
             Further settings of the model.
         """
-        if not (len(rbms) and all(isinstance(r, RBM) and not r.encoding_ for r in rbms)):
+        rbms = [rbms] if isinstance(rbms, RBM) else list(rbms)
+        if not (rbms and all(isinstance(r, RBM) and not r.encoding_ for r in rbms)):
             raise InputError("from_rbms takes a list of RBMs that were fitted on arrays of bits.")
         machines = [rbm.machine_ for rbm in rbms]
         sizes = tuple(machine.graph.n_spins - machine.n_visible for machine in machines)

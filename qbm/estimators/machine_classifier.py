@@ -1,7 +1,6 @@
 """Classifiers that are one machine over inputs and labels, and so can draw rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,10 @@ from qbm.data.levels import Levels
 from qbm.data.rows import Rows
 from qbm.estimators.classifiers import Classifier
 from qbm.estimators.drawing import MachineEstimator
+from qbm.ising import Array
 from qbm.models.network import sigmoid
 from qbm.samplers import SamplerLike
+from qbm.support.compute import working
 from qbm.support.errors import (
     InputError,
     unknown,
@@ -19,12 +20,26 @@ from qbm.support.errors import (
 from qbm.support.randomness import RandomState, stream
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class MachineClassifier(Classifier, MachineEstimator):
     """The visible units are the inputs, and then one or more sets of a unit for each class."""
 
-    def _check_models_rows(self) -> None:
-        """Refuse to draw from a machine that has learned only P(class | row)."""
+    objective: str
+
+    def _predicted(self, rows: Rows) -> Array:
+        """Missing cells are summed out. Their means would stand for one mode, and seem certain."""
+        found = super()._predicted(rows)
+        if self.objective == "discriminative" or not rows.has_holes:
+            return found
+        holed = np.concatenate([np.isnan(chunk).any(axis=1) for chunk in rows.chunks()])
+        n_labels = self.machine_.n_visible - rows.width
+        known = np.pad(
+            rows.take(np.flatnonzero(holed)), [(0, 0), (0, n_labels)], constant_values=np.nan
+        )
+        with working("Predicting"):
+            labels = self._questions().complete(known, 0, self.seed_)[0][:, rows.width :]
+        on = labels.reshape(len(labels), -1, len(self.classes_)).mean(axis=1).clip(1e-12)
+        found[holed] = np.log(on / on.sum(axis=1, keepdims=True))
+        return found
 
     def sample(
         self, n_samples: int = 1, random_state: RandomState = None, n_sweeps: int | None = None, *,
@@ -44,7 +59,8 @@ class MachineClassifier(Classifier, MachineEstimator):
             beside any other columns.
         """
         self._states()
-        self._check_models_rows()
+        if self.objective == "discriminative":
+            raise InputError("A discriminative RBM has no model of rows. Use objective='hybrid'.")
         n_inputs, name = self.scale_.shape[1], self.label_name_ or "label"
         cells = dict(given) if isinstance(given, Mapping) else {name: given}
         if (label := cells.pop(name, None)) is None:

@@ -42,6 +42,10 @@ class QBM(GenerativeEstimator):
     sampler
         A name with optional settings, one of `qbm.samplers`, or any dimod sampler. By default
         `neal`, or `sqa` where gamma > 0.
+    numbers
+        This model has binary units only, so a table of other columns needs "codes".
+    n_bins
+        For each numeric column, with `numbers="bins"`, which this model does not take.
 
     Attributes
     ----------

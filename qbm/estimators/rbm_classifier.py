@@ -18,7 +18,6 @@ from qbm.models.machine import Machine
 from qbm.samplers import Population, Sampler
 from qbm.samplers.registry import for_kinds, for_training
 from qbm.support.errors import (
-    InputError,
     check_choice,
     check_count,
     check_positive,
@@ -30,7 +29,10 @@ from qbm.training.stages import Stage
 
 @dataclass(eq=False, repr=False)
 class RBMClassifier(MachineClassifier):
-    """An RBM over the features and a categorical unit for the class. P(class | row) is exact.
+    """An RBM over the features and a categorical unit for the class.
+
+    P(class | row) is exact for a whole row. Missing cells are summed out, as in `RBM.complete`;
+    the discriminative objective, which has no model of them, puts in their columns' means.
 
     Parameters
     ----------
@@ -105,10 +107,6 @@ class RBMClassifier(MachineClassifier):
         if self.objective == "generative":
             return generative
         return Discriminative(labels, generative, self.generative_weight)
-
-    def _check_models_rows(self) -> None:
-        if self.objective == "discriminative":
-            raise InputError("A discriminative RBM has no model of rows. Use objective='hybrid'.")
 
     def _scorer(self, state: State) -> Callable[[Array], Array]:
         machine, models_rows = Machine.from_state(state), self.objective != "discriminative"

@@ -53,7 +53,7 @@ class FreeEnergyAgent(HoldsSampler, Agent):
         default all).
     sampler
         By default `exact` where that is quick, and otherwise `neal`, or `sqa` where gamma > 0.
-        Given by name, `neal`, `sa` and `sqa` take fewer reads and sweeps than in training.
+        Given by name, `neal`, `sa` and `sqa` take fewer reads and sweeps than for a model.
     units : "spin" or "binary"
         Hidden units of +-1, or of 0 and 1. Binary units that turn off stop learning.
     beta

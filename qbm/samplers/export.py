@@ -79,6 +79,8 @@ class _Exported(dimod.Sampler):
             values, names = dimod.as_samples(initial_states)
             if set(names) != set(labels):
                 raise InputError("initial_states must have exactly the model's variables.")
+            if not np.isin(values, [-1, 0, 1]).all():
+                raise InputError("initial_states must hold spins of -1 and 1, or bits of 0 and 1.")
             starts = read_spins(dimod.SampleSet.from_samples((values, names), "SPIN", 0), labels)[0]
             given.setdefault("n_reads", len(starts))
         sampler, rng = replace(self.sampler, **given), stream(as_seed(seed), "reads")

@@ -35,7 +35,10 @@ def neal_settings(betas: Array) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class Neal(Annealer):
-    """`neal`: as `sa`, with every sweep made by D-Wave's annealer, through dimod.
+    """`neal`: D-Wave's simulated annealer, with a schedule that ends at the problem's temperature.
+
+    In training its anneals propose states to a `Population` of `n_reads` chains, which it also
+    sweeps, unless `population` is false.
 
     Examples
     --------

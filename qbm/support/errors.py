@@ -56,9 +56,9 @@ def check_number(name: str, value: Any, low: float = 0.0, high: float = math.inf
 
 
 def check_positive(name: str, value: Any, high: float = math.inf) -> None:
+    if isinstance(value, Real) and value <= 0:
+        raise InputError(f"{name} must be above 0, not {value!r}.")
     check_number(name, value, 0.0, high)
-    if value == 0:
-        raise InputError(f"{name} must be above 0.")
 
 
 def check_flag(name: str, value: Any) -> None:

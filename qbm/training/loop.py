@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from qbm.support.progress import progress_bar
-from qbm.support.signals import interruptible
+from qbm.support.signals import interruptible, raise_if_signalled
 from qbm.support.state import State
 from qbm.training.stages import Stage
 
@@ -59,16 +59,16 @@ class Loop:
 
     def run(self) -> None:
         if self.save is None:
-            return self._run(lambda: None)
-        with interruptible() as check:
+            return self._run()
+        with interruptible():
             try:
-                self._run(check)
+                self._run()
             except BaseException:
                 if self.progress.states:
                     self.save(self.progress)
                 raise
 
-    def _run(self, check: Callable[[], None]) -> None:
+    def _run(self) -> None:
         with progress_bar("Training") as task:
             for k in range(max(len(self.progress.states) - 1, 0), self.n_stages):
                 task.title = "Training" + f", stage {k + 1} of {self.n_stages}" * (
@@ -83,7 +83,7 @@ class Loop:
                 ):
                     task.done, task.total = self.progress.step, length
                     self._save_if_due()
-                    check()
+                    raise_if_signalled()
                     self._update(stage, k)
         self.progress = replace(self.progress, finished=True)
 

@@ -228,7 +228,7 @@ def test_audit(cli, tmp_path):
         (["train", "survey.csv", "--label", "smokr"], "Did you mean 'smoker'"),
         (["train", "digits", "--out", "."], "nothing is overwritten"),
         (["train", "--resume", "."], "no run.json"),
-        (["train", "--resume", ".", "--seed", 1], "leave out seed"),
+        (["train", "--resume", ".", "--seed", 1], "leave out --seed"),
         (["compare", "digits", "--samplers", "sa,dwave"], "paid"),
         (["evaluate", "survey.csv", "digits"], "not a qbm model"),
     ],
@@ -286,6 +286,11 @@ def test_a_mistake_is_refused_before_the_slow_imports(words, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2 and "| qbm" in done.stderr
     assert "sklearn" not in done.stderr and "matplotlib" not in done.stderr
+
+
+def test_a_folder_may_have_the_name_of_a_data_set(cli):
+    cli("train", "digits", "--sampler", "sa", "--updates", 2, "--out", "digits")
+    assert "log_likelihood" in cli("evaluate", "digits", "digits").stdout
 
 
 def test_help_imports_nothing_heavy():

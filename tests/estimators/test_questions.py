@@ -173,3 +173,29 @@ def test_a_quantum_fit_reports_a_bound_where_diagonalising_is_slow(rng):
     report, exact = model.history_.iloc[-1], model.log_likelihood(rows)
     assert report["validation_bound"] == "lower" and exact.method == "exact"
     assert exact.value - 3 < report["validation"] < exact.value
+
+
+@pytest.mark.parametrize(
+    "model",
+    [qbm.RBMClassifier(5), qbm.BoltzmannClassifier(nx.complete_graph(14), range(11))],
+    ids=["rbm", "graph"],
+)
+def test_a_classifier_sums_out_missing_cells(model):
+    model.set_params(**QUICK | {"n_updates": 600}).fit(PATTERNS, PATTERNS.sum(axis=1) > 4)
+    states = all_rows(model.machine_.graph.n_spins)
+    chances = probabilities(model.machine_.problem)
+    if model.machine_.kinds:
+        chances = chances * (states[:, 9] != states[:, 10])
+    rows = np.full((3, 9), np.nan)
+    rows[1, 0], rows[2, :2] = 1, 0
+    fits = ((states[:, :9] == rows[:, None]) | np.isnan(rows[:, None])).all(axis=2)
+    on = (fits * chances) @ states[:, 9:11]
+    truth = on / on.sum(axis=1, keepdims=True)
+    assert truth.min() > 0.05
+    np.testing.assert_allclose(model.predict_proba(rows), truth, atol=1e-5)
+
+
+def test_a_masked_cell_is_missing():
+    model, hidden = qbm.RBM(4, **QUICK).fit(PATTERNS), np.eye(14, 9, dtype=bool)
+    holed = model.complete(np.where(hidden, np.nan, PATTERNS))
+    assert np.array_equal(model.complete(np.ma.masked_array(PATTERNS, hidden)), holed)
