@@ -18,7 +18,7 @@ PUBLISHED = 0.9  # on MNIST, with size 14
 ARMS = {
     "as in the paper": {"central": False, "objective": "generative"},
     "central": {"central": True, "objective": "generative"},
-    "central, hybrid": {"central": True, "objective": "hybrid"},
+    "central, hybrid": {"central": True, "objective": "hybrid", "weight_decay": 2e-5},
 }
 
 
@@ -31,10 +31,10 @@ class Settings:
     threshold: float = 0.0  # a pixel above it is on
     size: int = 14  # of the Pegasus graph: 4,264 nodes
     n_copies: int = 5  # of each label
-    n_updates: int = 30_000
+    n_updates: int = 12_000
     batch_size: int = 64
     learning_rate: float = 0.012
-    weight_decay: float = 5e-5
+    weight_decay: float = 1e-4  # of the generative arms
     n_validation_rows: int = 2000  # held out of training, for the curve
     beta: float = 2.0  # of the generated images
 
@@ -70,14 +70,15 @@ def visible_nodes(graph, size, is_central, rng):
 
 def machine(arm, central, data, label, threshold, size, n_validation_rows, beta, seed, **training):
     rows, graph = qbm.data.load(data, label=label), pegasus_graph(size, coordinates=True)
-    x, y, n = bits(rows.train, threshold), np.asarray(rows.train_labels), n_validation_rows
+    order, n = np.random.default_rng(seed).permutation(len(rows.train)), n_validation_rows
+    x, y = bits(rows.train, threshold)[order], np.asarray(rows.train_labels)[order]
     # A label unit hears only from pixels a few couplings away, so the busy ones should be near.
     is_busy = np.append(
         np.nanstd(x[:-n], axis=0) > 0.25, [True] * training["n_copies"] * len(set(y))
     )
     visible = visible_nodes(graph, size, is_busy & central, np.random.default_rng(seed))
-    model = qbm.BoltzmannClassifier(graph, visible, data_phase="local", generative_weight=0.1)
-    model.set_params(recipe="centred", n_reports=8, random_state=seed, **training)
+    model = qbm.BoltzmannClassifier(graph, visible, data_phase="local", generative_weight=0.03)
+    model.set_params(recipe="centred", n_reports=6, random_state=seed, **training)
     curve = []
 
     def validate(model, record):
@@ -87,7 +88,7 @@ def machine(arm, central, data, label, threshold, size, n_validation_rows, beta,
     accuracy = model.score(test := bits(rows.test, threshold), rows.test_labels)
     with warnings.catch_warnings():  # as in the paper, these are cold anneals, and not fair draws
         warnings.filterwarnings("ignore", "The draws")
-        drawn = [model.sample(5, given=k, beta=beta, n_sweeps=300) for k in model.classes_]
+        drawn = [model.sample(5, given=k, beta=beta, n_sweeps=200) for k in model.classes_]
     row = {
         "parameters": len(graph) + graph.number_of_edges(),
         "training_cpu_minutes": model.history_["cpu_seconds"].iloc[-1] / 60,

@@ -24,7 +24,8 @@ from qbm.samplers import Annealer
 from qbm.support.errors import InputError, check_choice, check_count, check_flag, check_positive
 from qbm.support.randomness import stream
 from qbm.support.state import State
-from qbm.training.objectives import Generative, SampledHybrid
+from qbm.training.hybrid import SampledHybrid
+from qbm.training.objectives import Generative
 from qbm.training.stages import Stage
 
 _VOTERS = Annealer(n_reads=32, n_sweeps=50)
@@ -56,7 +57,7 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
         ones lie near each other.
     objective : "generative" or "hybrid"
         -ln P(row, labels); or -ln P(labels | row) plus `generative_weight` times that. The hybrid
-        also anneals each row with its labels free, in qbm's own kernels.
+        ignores `data_phase`: its rows are enumerated, or annealed in qbm's own kernels.
     generative_weight
         In the hybrid objective.
     weight_decay
@@ -145,11 +146,10 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
         def take(indices: Array) -> Array:
             return self._with_labels(rows.take(indices), classes[indices])
 
-        shared = initial, course.sampler, self.data_phase
         objective = (
-            SampledHybrid(*shared, rows.width, self.generative_weight)
+            SampledHybrid(initial, course.sampler, rows.width, self.generative_weight)
             if self.objective == "hybrid"
-            else Generative(*shared)
+            else Generative(initial, course.sampler, self.data_phase)
         )
         return recipes.stage(self, initial, objective, take, rows, course)
 

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from scipy.special import softmax
 
-from qbm.core import Clamp, EachChoice, FreeEnergies, Gradient, Sampling, free_energy_and_grad
+from qbm.core import EachChoice, FreeEnergies, Gradient, Sampling, free_energy_and_grad
 from qbm.core.sampling import training_sampler
 from qbm.evaluation.costs import enumerates
 from qbm.ising import Array, Moments, Problem
@@ -150,7 +150,7 @@ class Generative:
         free = free_energy_and_grad(machine, sampler=samplings["model"], near=data)
         return data.grad() - free.grad(), states_of(samplings)
 
-    def goal(self, machine: Machine, visible: Array, rng: np.random.Generator) -> Moments | None:
+    def goal(self, machine: Machine, visible: Array, rng: np.random.Generator) -> Moments:
         local = Sampling(_for_clamped_rows(Population(), machine.problem.gamma > 0), rng)
         samplings = {"data": local} if self.data_phase == "sampler" else {}
         found = self.clamped(machine, self._drawn(machine, visible, rng), samplings).grad()
@@ -160,39 +160,6 @@ class Generative:
         if self._binarise:
             visible = draw_spins(visible, rng) + 0 * visible  # NaN stays NaN
         return visible if self._sums_holes else with_draws(machine, visible, rng)
-
-
-class SampledHybrid(Generative):
-    """-ln P(labels | inputs) + `weight` x -ln P(v), where the inputs are the first `n_inputs`.
-
-    The first term is F(clamped to v) - F(clamped to the inputs). Unless the data phase is by mean
-    field, the latter is exact or comes from our own annealer.
-    """
-
-    def __init__(
-        self, machine: Machine, sampler: Sampler, data_phase: str, n_inputs: int, weight: float
-    ) -> None:
-        super().__init__(machine, sampler, data_phase)
-        self.weight, self._inputs = weight, Clamp(machine.graph, range(n_inputs))
-        any_row = self._inputs.apply(machine.problem, np.zeros((1, 1, n_inputs)))
-        exact = self._abilities.exact or enumerates(any_row, _SWEEPS_PER_ROW)
-        self._guesser = "exact" if exact else _for_clamped_rows(Population(), False)
-
-    def gradient(
-        self, machine: Machine, visible: Array, state: State, rng: np.random.Generator
-    ) -> tuple[Gradient, State]:
-        samplings, visible = self.samplings(state, rng), self._drawn(machine, visible, rng)
-        data = self.clamped(machine, visible, samplings)
-        free = free_energy_and_grad(machine, sampler=samplings["model"], near=data)
-        source = "mean-field" if self.data_phase == "mean-field" else Sampling(self._guesser, rng)
-        inputs = visible[:, : self._inputs.n_values]
-        guess = free_energy_and_grad(machine, self._inputs, inputs, sampler=source)
-        gradient = (1 + self.weight) * data.grad() - guess.grad() - self.weight * free.grad()
-        return gradient, states_of(samplings)
-
-    def goal(self, machine: Machine, visible: Array, rng: np.random.Generator) -> Moments | None:
-        """The first term moves the model's moments off the data's, by more than can be sampled."""
-        return None
 
 
 def states_of(samplings: dict[str, Sampling]) -> State:
@@ -256,9 +223,9 @@ class Discriminative:
         return self.generative.samplers() if self.generative else {}
 
     def goal(self, machine: Machine, visible: Array, rng: np.random.Generator) -> Moments | None:
-        if not (self.generative and (goal := self.generative.goal(machine, visible, rng))):
+        if self.generative is None:
             return None
-        means, pairs = goal
+        means, pairs = self.generative.goal(machine, visible, rng)
         own = self._own_gradient(machine, visible)
         return Moments(means + own.fields / self.weight, pairs + own.couplings / self.weight)
 

@@ -14,11 +14,11 @@ from qbm.models.network import forward, random_layers, sigmoid
 from qbm.samplers import Exact, configure, resolve
 from qbm.samplers.exact import solve
 from qbm.training.backpropagation import BackpropagationStage
+from qbm.training.hybrid import SampledHybrid
 from qbm.training.objectives import (
     Discriminative,
     Generative,
     QuantumLikelihood,
-    SampledHybrid,
     each_class,
 )
 from tests import reference
@@ -118,12 +118,12 @@ def test_the_hybrid_on_any_graph_exactly_and_by_anneals(rng, monkeypatch):
     def loss(problem):
         return 1.3 * likelihood_loss(problem) - likelihood_loss(problem, ROWS[:, :2])
 
-    exact, _ = SampledHybrid(machine, Exact(), "auto", 2, 0.3).gradient(machine, ROWS, {}, rng)
+    exact, _ = SampledHybrid(machine, Exact(), 2, 0.3).gradient(machine, ROWS, {}, rng)
     assert worst_error(exact, loss, machine.problem) < 1e-6
     assert worst_error(exact, likelihood_loss, machine.problem) > 0.05
-    monkeypatch.setattr("qbm.training.objectives.enumerates", lambda problem, n_sweeps: False)
-    objective = SampledHybrid(machine, resolve("gibbs:n_reads=20000"), "local", 2, 0.3)
-    sampled, _ = objective.gradient(machine, np.tile(ROWS, (2500, 1)), {}, rng)
+    monkeypatch.setattr("qbm.training.hybrid.enumerates", lambda problem, n_sweeps: False)
+    objective = SampledHybrid(machine, resolve("gibbs:n_reads=20000"), 2, 0.3)
+    sampled, _ = objective.gradient(machine, np.tile(ROWS, (5000, 1)), {}, rng)
     assert 0 < worst_error(sampled, loss, machine.problem) < 4 * np.sqrt(2.8 / 20000)
 
 
