@@ -31,7 +31,7 @@ class Settings:
     threshold: float = 0.0  # a pixel above it is on
     size: int = 14  # of the Pegasus graph: 4,264 nodes
     n_copies: int = 5  # of each label
-    n_updates: int = 12_000
+    n_updates: int = 12_000  # four times as many in the paper's arm, which learns slowly
     batch_size: int = 64
     learning_rate: float = 0.012
     weight_decay: float = 1e-4  # of the generative arms
@@ -41,10 +41,10 @@ class Settings:
 
 PRESETS = {
     "quick": {
-        "data": "digits-grey", "threshold": 0.45, "size": 5, "n_copies": 3, "n_updates": 1200,
+        "data": "digits-grey", "threshold": 0.45, "size": 5, "n_copies": 3, "n_updates": 800,
         "learning_rate": 0.03, "n_validation_rows": 200,
     },
-    "paper": {"sampler": "gibbs:n_reads=500,n_sweeps=200", "n_updates": 120_000, "batch_size": 50},
+    "paper": {"sampler": "gibbs:n_reads=500,n_sweeps=200", "n_updates": 30_000, "batch_size": 50},
 }  # fmt: skip
 
 
@@ -108,7 +108,9 @@ def grid(s):
     if n_visible > (n_nodes := len(pegasus_graph(s.size))):
         raise qbm.InputError(f"{n_visible:,} units do not fit {n_nodes:,} nodes. Raise --size.")
     for arm, own in ARMS.items():
-        yield Trial(machine, s.n_updates * n_nodes / 200_000, **vars(s) | own | {"arm": arm})
+        n_updates = s.n_updates * (1 if own["central"] else 4)
+        settings = vars(s) | own | {"arm": arm, "n_updates": n_updates}
+        yield Trial(machine, n_updates * n_nodes / 200_000, **settings)
 
 
 def report(settings, results):
