@@ -42,7 +42,7 @@ class Settings:
     cases: tuple[str, ...] = tuple(peers.CASES)
     datasets: tuple[str, ...] = ("digits", "plants", "mnist")
     hidden_sizes: tuple[int, ...] = (16,)
-    peer_seconds: float = 5.0  # of training, for each setting; three times that for wide rows
+    peer_seconds: float = 3.0  # of training, for each setting; three times that for wide rows
     quantum_cells: tuple[int, ...] = (2, 8)
     cold_start: bool = True
 
