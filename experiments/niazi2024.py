@@ -120,7 +120,7 @@ def report(settings, results):
     if is_papers := (settings.data, settings.size) == ("mnist-grey", 14):
         axes.axhline(PUBLISHED, color="grey", linestyle=":", label="published, on test rows")
     axes.set(xlabel="updates", ylabel="validation accuracy", xlim=0)
-    axes.legend(loc="center right", fontsize="small")
+    axes.legend(loc="upper right", bbox_to_anchor=(1, 0.93), fontsize="small")
     yield "curves", figure
 
     title = f"Drawn at beta {settings.beta:g}, with only the labels given"

@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+import warnings
 from dataclasses import dataclass
 from functools import partial, wraps
 from operator import itemgetter
@@ -174,6 +175,7 @@ def training(data, n_hidden, source, allowed, seed):
     # A peer is not charged for the time that it spends on a plateau.
     best = max(row["log_likelihood"] for row in tried)
     theirs = min((r for r in tried if r["log_likelihood"] > best - 0.05), key=itemgetter("seconds"))
+    warnings.filterwarnings("ignore", "The model misses")  # as the shortest fits must
     qbm.RBM(n_hidden, sampler="sa", n_updates=20).fit(rows.train)  # compiles
     for n_updates, (sampler, rate) in itertools.product(OUR_LENGTHS, OUR_GRID):
         model = qbm.RBM(n_hidden, sampler=f"{sampler}:n_threads=1", n_updates=n_updates)
@@ -302,7 +304,7 @@ def report(settings, results):
             title=case,
             xscale="log",
             xlabel="ns per spin update",
-            xlim=(0.3, 6000),
+            xlim=(0.1, 3000),
             ylim=(len(rows) - 0.5, -0.5),
         )
     yield "speed", figure
