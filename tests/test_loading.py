@@ -180,8 +180,12 @@ def test_stored_files_of_format_3_open(tmp_path):
     assert model.score_samples(MIXED) == pytest.approx(expected["model"])
     assert model.statistics_ == expected["statistics"] and model.trial_["chosen"].sum() == 1
     for name, rows in {"classifier": MIXED, "network": MIXED, "chip": PATTERNS}.items():
-        found = qbm.load(folder / f"{name}.qbm").predict_proba(rows)[:, 0]
-        assert found == pytest.approx(expected[name], abs=1e-6)
+        # The stored chances put means in the holes, as only validation does now.
+        classifier, whole = qbm.load(folder / f"{name}.qbm"), pd.DataFrame(rows).notna().all(axis=1)
+        units = classifier._read_rows(rows, reset=False)
+        by_means = np.exp(classifier._log_probabilities(classifier._states()[-1], units))[:, 0]
+        assert by_means == pytest.approx(expected[name], abs=1e-6)
+        assert classifier.predict_proba(rows)[whole, 0] == pytest.approx(by_means[whole])
     agent = qbm.load(folder / "agent").resume(gymnasium.make("CartPole-v1"))
     assert agent.q_values([np.zeros(4)]).value[0] == pytest.approx(expected["agent"], rel=1e-4)
     assert qbm.study.load(folder / "study")["square"].to_dict("list") == expected["study"]
