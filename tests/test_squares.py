@@ -32,3 +32,28 @@ def test_weighted_pair_sums_of_a_deep_graph(grey, rng):
     spins[..., graph.colours[grey]] *= rng.random((100, len(graph.colours[grey])))
     truth = weights @ spins[0][:, graph.edges].prod(axis=2)
     np.testing.assert_allclose(graph.pair_sums(spins, spins, weights)[0], truth, atol=1e-4)
+
+
+@pytest.mark.parametrize("n_terms", [64, 90, 784])
+@pytest.mark.parametrize("kind", ["mixed", "equal"])  # equal terms reach the largest sum
+def test_rough_products_keep_their_bound_in_every_column(n_terms, kind, rng):
+    signs = rng.choice(np.float32([-1, 1]), (200, n_terms))
+    signs[:2] = [[1], [-1]]
+    matrix = rng.normal(size=(n_terms, 100)) if kind == "mixed" else np.ones((n_terms, 100))
+    matrix *= np.append(0, np.logspace(-12, 12, 99))
+    sizes, plain = np.abs(matrix).sum(axis=0), squares.matmul(signs, matrix, may_round=True)
+    with squares.Fixed(matrix, is_rough=True):
+        rough = squares.matmul(signs, matrix, may_round=True)
+        np.testing.assert_array_equal(squares.matmul(signs, matrix), plain)
+    assert (np.abs(rough - signs @ matrix) <= 1e-3 * sizes).all() and (rough != plain).any()
+    assert (np.abs(plain - signs @ matrix) <= 1e-6 * sizes).all()
+
+
+def test_only_the_fixed_matrix_is_remembered_and_only_meanwhile(rng):
+    signs, (fixed, other) = np.ones((130, 100), np.float32), rng.normal(size=(2, 100, 100))
+    with squares.Fixed(fixed):
+        for matrix in (fixed, fixed.T, other, other):
+            np.testing.assert_allclose(squares.matmul(signs, matrix), signs @ matrix, atol=1e-4)
+            other += 1
+    fixed += 1
+    np.testing.assert_allclose(squares.matmul(signs, fixed), signs @ fixed, atol=1e-4)

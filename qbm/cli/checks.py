@@ -1,5 +1,7 @@
 """Mistakes that a command refuses before the seconds that its imports take, cheapest first."""
 
+import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -24,17 +26,19 @@ def check_arguments(given: dict[str, Any]) -> None:
         raise InputError(f"{folder} holds no {RUN_FILE}, so `qbm train` began no run there.")
     if folder or given.get("redraw"):
         return
-    is_name = data and not (Path(data).suffix or Path(data).is_file())
-    for file in filter(None, [None if is_name else data, given.get("test")]):
-        if not Path(file).is_file():
-            raise InputError(f"There is no file at {Path(file)}.")
+    is_name = data and not (Path(data).suffix or Path(data).is_file() or "/" in data)
+    for name in filter(None, [None if is_name else data, given.get("test")]):
+        if not (file := Path(name)).is_file():
+            cause = f"{file} is a folder" if file.is_dir() else f"There is no file at {file}"
+            raise InputError(f"{cause}.{' Give a file of rows.' * file.is_dir()}")
     parse_settings(",".join(given.get("settings") or []))
     if isinstance(model, str):
         check_choice("model", model, MODELS)
     elif model:
-        from qbm.support.archive import model_file
+        from qbm.support.archive import model_file, read_archive
 
-        model_file(model)
+        if _is_small(file := model_file(model)) or not zipfile.is_zipfile(file):
+            read_archive(file)
     for text in filter(None, [given.get("sampler"), *split_samplers(given.get("samplers") or "")]):
         from qbm.samplers.registry import named, split_text
 
@@ -45,3 +49,19 @@ def check_arguments(given: dict[str, Any]) -> None:
         from qbm.data.datasets import DATASETS
 
         check_choice("data set", data, DATASETS)
+
+
+def check_contents(source: Any, given: dict[str, Any]) -> None:
+    """Read a small file of rows on trial. Beside a large one, the imports hardly count."""
+    if not source.data or given.get("redraw") or source.is_named:
+        return
+    if all(_is_small(Path(name)) for name in (source.data, source.test) if name):
+        with warnings.catch_warnings(action="ignore"):  # the real reading gives them
+            if isinstance(given["model"], Path):  # which decides what each column holds
+                source.read(reading=lambda name: "verbatim")
+            else:
+                source.split()
+
+
+def _is_small(file: Path) -> bool:
+    return file.stat().st_size < 2**21

@@ -1,5 +1,7 @@
 """The `qbm` command. Each command imports its work only when called, so that help is quick."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +10,7 @@ from typer import Argument, Option
 
 import qbm
 from qbm.cli import options as o
-from qbm.cli.checks import check_arguments
+from qbm.cli.checks import check_arguments, check_contents
 from qbm.support import run_options as r
 from qbm.support.console import exit_status
 from qbm.support.errors import InputError
@@ -45,7 +47,8 @@ def _source(given: dict[str, Any]) -> Any:
     }
     for name in {"ignore", "categorical"} & found.keys():
         found[name] = tuple(part.strip() for text in found[name] for part in text.split(","))
-    return Source(**found)
+    check_contents(source := Source(**found), given)
+    return source
 
 
 @app.command()
@@ -312,4 +315,8 @@ def reproduce(
 
 
 def main() -> None:
+    # Imports make a million lasting objects. Looking for garbage among them, as they arrive and
+    # again at the exit, would take a third of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app(prog_name="qbm")

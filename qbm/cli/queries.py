@@ -61,7 +61,7 @@ def open_model(path: Path, classifier: bool | None = None) -> Any:
             if classifier
             else "a generative model (train without --label)"
         )
-        raise InputError(f"{path} holds a {type(model).__name__}, and this command needs {needed}.")
+        raise InputError(f"This command needs {needed}, not the {type(model).__name__} in {path}.")
     if not model.finished_:
         say(f"Warning: {path} is a checkpoint of a run that has not finished.")
     return model
@@ -131,7 +131,7 @@ def sample(
 ) -> None:  # fmt: skip
     model, given = open_model(path), dict[str, Any]()
     if not hasattr(model, "sample"):
-        raise InputError(f"{path} holds a {type(model).__name__}, which has no model of rows.")
+        raise InputError(f"The {type(model).__name__} in {path} has no model of rows.")
     # Without names, columns are called as this command prints them.
     places = {f"column{k + 1}": str(k) for k in range(model.n_features_in_) if not _is_named(model)}
     for name, equals, value in (map(str.strip, text.partition("=")) for text in texts):

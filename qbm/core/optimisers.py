@@ -63,8 +63,8 @@ def _data_centre(graph: Graph, means: Array, n_rows: int) -> Array:
 
 def _about(centre: Array, gradient: Gradient, graph: Graph) -> Array:
     """c_i g_j + g_i c_j: what the couplings' gradient loses when spins are measured from c."""
-    ends = np.array([[centre, gradient.fields]], gradient.couplings.dtype)
-    return graph.pair_sums(ends, ends[:, ::-1].copy())[0]
+    ends = np.array([[centre, gradient.fields, centre]], gradient.couplings.dtype)
+    return graph.pair_sums(ends[:, :2], ends[:, 1:])[0]
 
 
 def _with_noise(machine: Machine, log_change: Array) -> Machine:
@@ -74,16 +74,18 @@ def _with_noise(machine: Machine, log_change: Array) -> Machine:
 def _recentred(machine: Machine, gradient: Gradient) -> Machine:
     if gradient.data_means is None:
         return machine
-    return replace(
-        machine, centre=machine.centre + _CENTRE_RATE * (gradient.data_means - machine.centre)
-    )
+    centre = machine.centre + _CENTRE_RATE * (gradient.data_means - machine.centre)
+    return machine.with_problem(machine.problem, centre)
 
 
 @kernel
 def _adam(
     values: Array, gradient: Array, shift: Array, decay: float, averages: Array, size: float
 ) -> tuple[Array, Array]:
-    """One pass over memory. The gradient used is `gradient - shift + decay * values`."""
+    """One pass over memory, with the gradient `gradient - shift + decay * values`.
+
+    `shift` is left holding how far each value fell.
+    """
     moved, after = np.empty_like(values), np.empty_like(averages)
     for i in range(len(values)):
         slope = np.float32(gradient[i] - shift[i] + decay * values[i])
@@ -91,16 +93,16 @@ def _adam(
         second = np.float32(0.999) * averages[1, i] + np.float32(0.001) * slope * slope
         # The floors keep the averages of a zero gradient from becoming slow subnormal numbers.
         after[0, i], after[1, i] = first + np.float32(1e-20), second + np.float32(1e-20)
-        moved[i] = values[i] - size * (first / (np.sqrt(second) + np.float32(1e-8)))
+        fall = size * (first / (np.sqrt(second) + np.float32(1e-8)))
+        moved[i], shift[i] = values[i] - fall, fall
     return moved, after
 
 
 @kernel
-def _slopes(values: Array, gradient: Array, shift: Array, decay: float) -> Array:
-    slopes = np.empty(len(values), np.float32)
+def _take_from(values: Array, gradient: Array, shift: Array, decay: float) -> None:
+    """Leaves `shift` holding the gradient that `_adam` would use."""
     for i in range(len(values)):
-        slopes[i] = gradient[i] - shift[i] + decay * values[i]
-    return slopes
+        shift[i] = gradient[i] - shift[i] + decay * values[i]
 
 
 def adam(
@@ -185,7 +187,8 @@ class CentredAdam:
                 shift.dtype
             )
         if self.whitened and "directions" in state:
-            slopes, decay = _slopes(problem.couplings[0], slopes, shift, decay), 0.0
+            _take_from(problem.couplings[0], slopes, shift, decay)
+            slopes, decay = shift.astype(np.float32, copy=False), 0.0
             shift = damped_part(graph, slopes, state["directions"], state["damping"])
         couplings, new_state = adam(
             "couplings", problem.couplings[0], slopes, rate / 4, step, state, shift, decay
@@ -194,7 +197,7 @@ class CentredAdam:
         change, more_state = adam("others", np.zeros(len(others)), others, rate / 2, step, state)
         if self.whitened:
             change[:-1] *= _bias_factors(graph, machine.n_visible)
-        machine = machine.moved(machine.centre, change[:-1], couplings, gradient.limits)
+        machine = machine.moved(machine.centre, change[:-1], couplings, gradient.limits, shift)
         if gradient.gamma:  # its sign is a gauge
             machine = machine.with_gamma(abs(problem.gamma + change[-1]))
         if len(machine.noise) and np.ndim(gradient.noise):

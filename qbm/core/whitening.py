@@ -8,7 +8,7 @@ split of the data, saturates, and none is left for the rare clusters.
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from qbm.ising import Array, Graph
+from qbm.ising import Array, Graph, LayeredGraph
 from qbm.support.state import State
 
 # In 0/1 units, where one unit has at most 1/4: only eight units or more together can pass it.
@@ -40,5 +40,7 @@ def damped_part(graph: Graph, slopes: Array, directions: Array, damping: Array) 
     """
     scaled = damping[:, None] * directions
     along = graph.neighbour_sums(slopes[None], directions[None])[0]
+    if isinstance(graph, LayeredGraph) and not directions[:, graph.sizes[0] :].any():
+        return graph.pair_sums(scaled[None], along[None])[0]  # no edge ends in the first layer
     along = along - (along @ directions.T) @ scaled / 2
     return graph.pair_sums(np.vstack([scaled, along])[None], np.vstack([along, scaled])[None])[0]

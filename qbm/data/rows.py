@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy
 
 from qbm.ising import Array
 from qbm.ising.ensemble import resample
@@ -48,7 +47,7 @@ class Rows:
 
     def _stored(self, indices: Array | slice) -> Array:
         part = self.matrix[indices]
-        return part.toarray() if scipy.sparse.issparse(part) else np.asarray(part)
+        return np.asarray(part) if isinstance(part, np.ndarray) else part.toarray()
 
     def take(self, indices: Array | slice) -> Array:
         values = np.array(self._stored(indices), float, order="C")

@@ -28,7 +28,7 @@ def read_text(
     read: Callable[[], bytes], suffix: str, header: bool | None, decimal: str | None,
     separator: str | None, reading: Callable[[str], Reading],
 ) -> Any:  # fmt: skip
-    data = _as_utf8(UnicodeDammit(read(), user_encodings=["utf-8", "windows-1252"]))
+    data = _as_utf8(UnicodeDammit(read() or b"\n", user_encodings=["utf-8", "windows-1252"]))
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if (at := data.find(b"\0")) >= 0:

@@ -16,7 +16,9 @@ from sklearn.utils.validation import column_or_1d
 from qbm.data.levels import Levels
 from qbm.data.rows import Rows
 from qbm.estimators.base import Data, Estimator
+from qbm.evaluation.questions import questions_to
 from qbm.ising import Array, Estimate
+from qbm.models.machine import Machine
 from qbm.support.compute import working
 from qbm.support.errors import (
     InputError,
@@ -28,6 +30,7 @@ MAX_CLASSES = 1000
 # In widths of a column's training range, beyond its ends.
 _FAR_FOR_GREY, _FAR_FOR_GAUSSIAN = 0.5, 3.0
 _CELLS_AT_ONCE = 2**21
+_N_FILLINGS = 128  # for a standard error under 0.05
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -170,7 +173,39 @@ class Classifier(ClassifierMixin, Estimator):
         return log_softmax(np.concatenate(odds), axis=1)
 
     def _predicted(self, rows: Rows) -> Array:
-        return self._log_probabilities(self._states()[-1], rows)
+        """Missing cells are summed out. Their means would stand for one mode, and seem certain."""
+        found = self._log_probabilities(self._states()[-1], rows)
+        if len(left := self._needing_more(rows)):
+            with working("Predicting"):
+                chances = self._chances(rows.take(left)).clip(1e-12)
+            found[left] = np.log(chances / chances.sum(axis=1, keepdims=True))
+        return found
+
+    def _needing_more(self, rows: Rows) -> Array:
+        """The indices of the rows for which `_scorer` is only a guess."""
+        chunks = rows.chunks() if rows.has_holes else ()
+        return np.flatnonzero(np.concatenate([[], *(np.isnan(c).any(axis=1) for c in chunks)]))
+
+    def _model_of_inputs(self) -> tuple[Machine, State]:
+        """A machine whose visible units are the inputs, and its training sampler's state."""
+        raise NotImplementedError
+
+    def _chances(self, known: Array) -> Array:
+        """P(class | row), averaged over draws of the NaN in `known`. Grey cells get their means."""
+        (machine, chains), state = self._model_of_inputs(), self._states()[-1]
+        questions, (n_rows, width) = questions_to(machine, chains, self.seed_), known.shape
+        step = max(1, _CELLS_AT_ONCE // (_N_FILLINGS * machine.graph.n_spins))
+        grey = np.setdiff1d(np.arange(0 if machine.kinds else width), self._binary)
+        chances = []
+        for part in tracked("Rows", np.split(known, range(step, n_rows, step))):
+            spins = questions.complete(part, _N_FILLINGS, self.seed_)[1]
+            spins = spins.reshape(-1, machine.graph.n_spins)
+            spins[:, grey] = np.tanh(-machine.problem.local_fields(spins[None], grey)[0])
+            seen = part.repeat(_N_FILLINGS, axis=0)
+            filled = np.where(np.isnan(seen), (spins[:, :width] + 1) / 2, seen)
+            each = np.exp(self._log_probabilities(state, Rows(filled)))
+            chances.append(each.reshape(len(part), _N_FILLINGS, -1).mean(axis=1))
+        return np.concatenate(chances)
 
     def _held_out_score(self, state: State, data: Data) -> Estimate:
         """The mean ln P(class | row), over the rows whose class was seen in training."""

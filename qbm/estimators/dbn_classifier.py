@@ -31,6 +31,8 @@ from qbm.training.trial import best_of
 class DBNClassifier(Classifier):
     """A deep belief network: stacked RBMs of `n_updates` each, then tuned by backpropagation.
 
+    A prediction averages over draws of a row's missing cells from the first RBM.
+
     Parameters
     ----------
     n_hidden
@@ -119,6 +121,10 @@ class DBNClassifier(Classifier):
 
         sharpness = max(np.geomspace(1, 0.01, 41).tolist(), key=score)
         return {"score": score(sharpness), "sharpness": sharpness}
+
+    def _model_of_inputs(self) -> tuple[Machine, State]:
+        states = self._states()
+        return Machine.from_state(unnest("first", states[-1])), unnest("samplers/model", states[0])
 
     def _scorer(self, state: State) -> Callable[[Array], Array]:
         first, layers = Machine.from_state(unnest("first", state)), layers_of(state)

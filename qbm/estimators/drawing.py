@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from qbm.estimators.base import Data, Estimator
-from qbm.evaluation.hints import training_chains
 from qbm.evaluation.inference import Questions
 from qbm.evaluation.mixed_inference import MixedQuestions
+from qbm.evaluation.questions import questions_to
 from qbm.ising import Array, Graph
 from qbm.models.machine import Machine
 from qbm.samplers import SamplerLike, resolve
@@ -36,9 +36,7 @@ class MachineEstimator(Estimator):
         return unnest("samplers/model", self._states()[-1])
 
     def _questions(self, beta: float = 1.0) -> Questions | MixedQuestions:
-        machine = self.machine_
-        hints = training_chains(machine, self._chains(), stream(self.seed_, "hints"))
-        return (MixedQuestions if machine.kinds else Questions).to(machine, hints, beta)
+        return questions_to(self.machine_, self._chains(), self.seed_, beta)
 
     def _graph(self, n_visible: int) -> Graph:
         raise NotImplementedError

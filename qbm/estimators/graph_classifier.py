@@ -1,7 +1,7 @@
 """A classifier on any graph."""
 
 from collections.abc import Callable, Hashable, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import networkx as nx
 import numpy as np
 
 from qbm.core import Clamp, Sampling, free_energy_and_grad
+from qbm.data.rows import Rows
 from qbm.estimators import recipes
 from qbm.estimators.base import Data
 from qbm.estimators.exchange import ordered
@@ -16,7 +17,7 @@ from qbm.estimators.graphs import OnGraph, arranged, some_rows
 from qbm.estimators.machine_classifier import MachineClassifier
 from qbm.estimators.recipes import Course
 from qbm.evaluation.costs import enumerates
-from qbm.ising import Array, Graph
+from qbm.ising import Array, Estimate, Graph
 from qbm.ising.networks import index_graph, restored_label, stored_label
 from qbm.models.holes import with_means
 from qbm.models.machine import Machine
@@ -29,6 +30,7 @@ from qbm.training.objectives import Generative
 from qbm.training.stages import Stage
 
 _VOTERS = Annealer(n_reads=32, n_sweeps=50)
+_MOST_CHECKED = 500  # free spins, since a checked answer costs some sixty times a vote
 
 
 @dataclass(eq=False, repr=False)
@@ -36,8 +38,9 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
     """A model of inputs and labels together, with one binary unit per node of `graph`.
 
     A prediction clamps the inputs, and takes each class's share of the label units that are on.
-    That is exact for a small machine. A large one averages 32 anneals by qbm's kernels, whatever
-    sampler trained it, so its `predict_proba` is a vote, and no calibrated probability.
+    That is exact for a small machine, and otherwise sampled and checked as in `RBM.complete`. But
+    beyond 500 hidden and label units it is a vote of 32 short anneals, which is no calibrated
+    probability. qbm's kernels make all of these, whatever sampler trained the machine.
 
     Parameters
     ----------
@@ -57,7 +60,8 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
         ones lie near each other.
     objective : "generative" or "hybrid"
         -ln P(row, labels); or -ln P(labels | row) plus `generative_weight` times that. The hybrid
-        ignores `data_phase`: its rows are enumerated, or annealed in qbm's own kernels.
+        ignores `data_phase`: its rows are enumerated if that is cheap. Otherwise each gets one
+        short anneal, which suits labels that the inputs decide, and misjudges ambiguous ones.
     generative_weight
         In the hybrid objective.
     weight_decay
@@ -153,12 +157,28 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
         )
         return recipes.stage(self, initial, objective, take, rows, course)
 
+    def _on_inputs(self, machine: Machine) -> tuple[Clamp, bool]:
+        """The clamp of the inputs, and whether listing the other spins costs less than a vote."""
+        clamp = Clamp(machine.graph, range(self.scale_.shape[1]))
+        any_row = clamp.apply(machine.problem, np.zeros((1, 1, clamp.n_values)))
+        return clamp, enumerates(any_row, _VOTERS.n_reads * _VOTERS.n_sweeps)
+
+    def _needing_more(self, rows: Rows) -> Array:
+        """A short anneal picks its class while it is warm, so votes lean towards even odds."""
+        clamp, exact = self._on_inputs(self.machine_)
+        if exact or len(clamp.free) > _MOST_CHECKED:
+            return super()._needing_more(rows)
+        return np.arange(rows.n_rows)
+
+    def _held_out_score(self, state: State, data: Data) -> Estimate:
+        found = super()._held_out_score(state, data)
+        if self._on_inputs(Machine.from_state(state))[1]:
+            return found
+        return replace(found, method=found.method.replace("exact", "votes of short anneals"))
+
     def _scorer(self, state: State) -> Callable[[Array], Array]:
         machine, n_classes = Machine.from_state(state), len(self.classes_)
-        n_inputs = machine.n_visible - self.n_copies * n_classes
-        clamp = Clamp(machine.graph, range(n_inputs))
-        any_row = clamp.apply(machine.problem, np.zeros((1, 1, n_inputs)))
-        exact = enumerates(any_row, _VOTERS.n_reads * _VOTERS.n_sweeps)
+        (clamp, exact), n_inputs = self._on_inputs(machine), self.scale_.shape[1]
 
         def scores(inputs: Array) -> Array:
             values = np.full((len(inputs), machine.n_visible), np.nan)

@@ -12,7 +12,6 @@ from qbm.estimators.drawing import MachineEstimator
 from qbm.ising import Array
 from qbm.models.network import sigmoid
 from qbm.samplers import SamplerLike
-from qbm.support.compute import working
 from qbm.support.errors import (
     InputError,
     unknown,
@@ -25,21 +24,14 @@ class MachineClassifier(Classifier, MachineEstimator):
 
     objective: str
 
-    def _predicted(self, rows: Rows) -> Array:
-        """Missing cells are summed out. Their means would stand for one mode, and seem certain."""
-        found = super()._predicted(rows)
-        if self.objective == "discriminative" or not rows.has_holes:
-            return found
-        holed = np.concatenate([np.isnan(chunk).any(axis=1) for chunk in rows.chunks()])
-        n_labels = self.machine_.n_visible - rows.width
-        known = np.pad(
-            rows.take(np.flatnonzero(holed)), [(0, 0), (0, n_labels)], constant_values=np.nan
-        )
-        with working("Predicting"):
-            labels = self._questions().complete(known, 0, self.seed_)[0][:, rows.width :]
-        on = labels.reshape(len(labels), -1, len(self.classes_)).mean(axis=1).clip(1e-12)
-        found[holed] = np.log(on / on.sum(axis=1, keepdims=True))
-        return found
+    def _chances(self, known: Array) -> Array:
+        """The labels are more cells to complete, unless the machine has no model of rows."""
+        if self.objective == "discriminative":
+            return super()._chances(known)
+        (n_rows, width), n_visible = known.shape, self.machine_.n_visible
+        known = np.pad(known, [(0, 0), (0, n_visible - width)], constant_values=np.nan)
+        labels = self._questions().complete(known, 0, self.seed_)[0][:, width:]
+        return labels.reshape(n_rows, -1, len(self.classes_)).mean(axis=1)
 
     def sample(
         self, n_samples: int = 1, random_state: RandomState = None, n_sweeps: int | None = None, *,

@@ -32,7 +32,7 @@ class RBMClassifier(MachineClassifier):
     """An RBM over the features and a categorical unit for the class.
 
     P(class | row) is exact for a whole row. Missing cells are summed out, as in `RBM.complete`;
-    the discriminative objective, which has no model of them, puts in their columns' means.
+    the discriminative objective, which has no model of them, takes the columns as independent.
 
     Parameters
     ----------
@@ -107,6 +107,16 @@ class RBMClassifier(MachineClassifier):
         if self.objective == "generative":
             return generative
         return Discriminative(labels, generative, self.generative_weight)
+
+    def _model_of_inputs(self) -> tuple[Machine, State]:
+        """Independent columns, whose means are all that a discriminative RBM knows of them."""
+        whole, n_inputs = self.machine_, self.scale_.shape[1]
+        means = np.append((whole.centre * whole.scales)[:n_inputs], 0.0)
+        graph, fields = LayeredGraph((n_inputs, 1)), -np.arctanh(means.clip(-0.9999, 0.9999))
+        machine = Machine.centred(graph, n_inputs, fields, np.zeros(n_inputs), means)
+        if not whole.kinds or set(codes := whole.kinds.codes[:-1]) == {BINARY}:
+            return machine, {}
+        return machine.with_kinds(Kinds.of(codes), whole.floors), {}
 
     def _scorer(self, state: State) -> Callable[[Array], Array]:
         machine, models_rows = Machine.from_state(state), self.objective != "discriminative"

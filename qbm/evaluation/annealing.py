@@ -95,11 +95,22 @@ class Annealing:
         self.centres = np.hstack([earlier, typical])
 
     @property
-    def _sweeps_per_jump(self) -> int:
+    def _are_jumps_costly(self) -> bool:
         """On a large sparse graph a jump costs tens of sweeps, and is seldom accepted."""
         graph = self.path.problem.graph
-        is_costly = graph.n_spins > _MANY_SPINS and graph.n_edges < 20 * graph.n_spins
-        return _SWEEPS_PER_JUMP * (5 if is_costly and len(graph.colours) > 2 else 1)
+        is_sparse = graph.n_edges < 20 * graph.n_spins and len(graph.colours) > 2
+        return is_sparse and graph.n_spins > _MANY_SPINS
+
+    @property
+    def _sweeps_per_jump(self) -> int:
+        return _SWEEPS_PER_JUMP * (5 if self._are_jumps_costly else 1)
+
+    def _jumped(self, states: Array, level: float, n_parts_above: int, n_sweeps: int) -> Array:
+        """After a part of `n_sweeps`. Costly jumps wait for several parts, if those are short."""
+        every = min(-(-self._sweeps_per_jump // n_sweeps), 4) if self._are_jumps_costly else 1
+        if n_parts_above % every:
+            return states
+        return self.path.jump(states, level, self.centres, self.rng)
 
     def _parts(self, n_sweeps: int) -> list[Array]:
         """The levels of each run of sweeps between two jumps."""
@@ -116,7 +127,7 @@ class Annealing:
         states, log_z = path.hot(n, rng), path.base_log_z()
         log_weights, families = np.zeros((len(states), n)), np.tile(np.arange(n), (len(states), 1))
         slopes = []
-        for levels in tracked(f"Cooling for {n_sweeps:,} sweeps", parts):
+        for k, levels in enumerate(tracked(f"Cooling for {n_sweeps:,} sweeps", parts), 1):
             states, gained = path.advance(states, levels, rng)
             slopes.append(np.vecdot(normalised(log_weights), gained) / (levels[-1] - levels[0]))
             log_weights += gained
@@ -129,7 +140,7 @@ class Annealing:
                 states[row], families[row] = states[row, survivors], families[row, survivors]
                 log_z[row] += logsumexp(log_weights[row]) - np.log(n)
                 log_weights[row] = 0
-            states = path.jump(states, levels[-1], self.centres, rng)
+            states = self._jumped(states, levels[-1], len(parts) - k, len(levels))
         self._respace(np.array([0, *(levels[-1] for levels in parts)]), np.array(slopes))
         return Cooled(states, log_z, variance)
 
@@ -160,10 +171,11 @@ class Annealing:
         their mean log weight, less the bias that a normal spread of modest size explains.
         """
         states, log_weights = self.cold, np.zeros(self.cold.shape[:2])
-        for levels in tracked(f"Melting for {n_sweeps:,} sweeps", self._parts(n_sweeps)[::-1]):
+        parts = self._parts(n_sweeps)[::-1]
+        for k, levels in enumerate(tracked(f"Melting for {n_sweeps:,} sweeps", parts)):
             states, gained = self.path.advance(states, levels[::-1], self.rng)
             states, log_weights = (
-                self.path.jump(states, levels[0], self.centres, self.rng),
+                self._jumped(states, levels[0], k, len(levels)),
                 log_weights + gained,
             )
         spread = log_weights.var(axis=1, ddof=1)

@@ -64,6 +64,8 @@ class Effort:
 
 
 FULL = Effort(n_chains=256, first=100, seconds=20.0, n_scouts=1024, usual=1_000_000)
+# A published likelihood is worth a long wait, which only a model that needs it gets.
+LIKELIHOOD = replace(FULL, seconds=60.0)
 DRAWS = replace(FULL, seconds=10.0, most_chains=1024)
 EACH_ROW = Effort(n_chains=96, first=24, seconds=0.25, n_scouts=64, usual=10_000)
 # For the reports of a fit.

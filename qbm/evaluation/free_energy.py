@@ -202,7 +202,8 @@ def _by_integration(
         affordable = 1e9 * FULL.seconds / (n_nodes * _cost_of_a_read(longer, problem))
         if affordable < _FEWEST_CHAINS:
             break
-        wanted = sampler.n_reads / 2 * (own_stderr / target) ** 2  # twice the nodes, half the reads
+        # Twice the nodes need half the reads. The margin is for the noise of `own_stderr` itself.
+        wanted = 0.7 * sampler.n_reads * (own_stderr / target) ** 2
         sampler = longer.with_reads(int(np.clip(wanted, _FEWEST_CHAINS, affordable)))
     return found
 

@@ -13,7 +13,7 @@ from qbm.data.rows import Rows
 from qbm.evaluation.ais import N_CHAINS, forward_ais, reverse_ais
 from qbm.evaluation.answers import (
     EACH_ROW,
-    FULL,
+    LIKELIHOOD,
     METHOD,
     Effort,
     annealed_log_z,
@@ -52,7 +52,7 @@ class Likelihood:
 
     def __init__(
         self, machine: Machine, chains: State, seed: int, method: str = "auto",
-        n_steps: int | None = None, effort: Effort = FULL,
+        n_steps: int | None = None, effort: Effort = LIKELIHOOD,
     ) -> None:  # fmt: skip
         check_choice("method", method, METHODS)
         if n_steps is not None:
@@ -67,7 +67,7 @@ class Likelihood:
                 " kinds, use method='auto' or 'exact'."
             )
         # In a transverse field, sampling gives only a bound, which serves only a fit's reports.
-        at_any_cost = problem.gamma > 0 and effort is FULL
+        at_any_cost = problem.gamma > 0 and effort is LIKELIHOOD
         cheap = np.isfinite(exact_cost(problem)) if at_any_cost else effort.enumerates(problem)
         self.machine, self.seed, self.method, self.n_steps = machine, seed, method, n_steps
         self.exact = method == "exact" or (method not in _PAPERS and cheap)
@@ -76,7 +76,9 @@ class Likelihood:
         any_row = self._clamp.apply(machine.problem, np.zeros((1, 1, machine.n_visible)))
         self._rows_exact = self.exact or EACH_ROW.enumerates(any_row)
         # Where hidden units form no layers, as on a chip's graph, mean field is many nats low.
-        frustrated = effort is FULL and len(any_row.graph.colours) > 2 and method != "mean-field"
+        frustrated = (
+            effort is LIKELIHOOD and len(any_row.graph.colours) > 2 and method != "mean-field"
+        )
         wanted = method == "annealing" or frustrated
         self._rows_annealed = wanted and not (self._rows_exact or problem.gamma > 0)
         self._annealed: Estimate | None = None

@@ -19,13 +19,15 @@ from qbm.models.summing import free_problem
 from qbm.samplers import Annealer, Gibbs, QuantumAnnealer, Sampler
 from qbm.samplers.exact import n_enumerated
 from qbm.samplers.jumps import Chains, jump
-from qbm.samplers.kernels import free_spins
+from qbm.samplers.kernels import free_spins, tables
 from qbm.samplers.kernels.anneal import anneal
+from qbm.samplers.kernels.world_lines import anneal_world_lines
 from qbm.samplers.marginal import Marginal
 from qbm.samplers.summed_marginal import marginal_of
 
 _NANOSECONDS_PER_CALL = 5e5
 _NANOSECONDS_PER_FLIP = 30
+_NANOSECONDS_SPARED_PER_EDGE = 0.03
 
 
 def can_sweep(sampler: Sampler) -> bool:
@@ -86,7 +88,9 @@ class Path:
         """Roughly the nanoseconds of one sweep of this many chains in all."""
         classical = n_chains * sweep_cost(replace(self.problem, gamma=0.0))
         if _is_ours(self.sweeper):
-            return classical
+            is_wide = tables.suits(self.problem, n_chains)  # which spares most of the edges' cost
+            spared = _NANOSECONDS_SPARED_PER_EDGE * self.problem.graph.n_edges * is_wide
+            return classical - n_chains * spared
         ours = isinstance(self.sweeper, QuantumAnnealer)
         return classical * (8 * self.n_slices if ours else COST_OF_OTHERS) + _NANOSECONDS_PER_CALL
 
@@ -125,10 +129,15 @@ class Path:
         self, states: Array, levels: Array, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """A sweep at each of `levels`, and the log weights (batch, n_chains) gained on the way."""
-        problem, (batch, n_chains, _, n_spins) = self.problem, states.shape
+        problem, (batch, n_chains) = self.problem, states.shape[:2]
+        base = None if levels.min() == 1 else self.base
+        n_threads = getattr(self.sweeper, "n_threads", None)
+        if isinstance(self.sweeper, QuantumAnnealer):
+            return anneal_world_lines(
+                problem, levels, np.full(len(levels), problem.gamma), n_chains, self.n_slices, rng,
+                states, self.measured, n_threads, base,
+            )  # fmt: skip
         if _is_ours(self.sweeper):
-            base = None if levels.min() == 1 else self.base
-            n_threads = getattr(self.sweeper, "n_threads", None)
             spins, gained = anneal(problem, levels, n_chains, rng, states[:, :, 0], base, n_threads)
             return spins[:, :, None], gained
         gained = np.zeros((batch, n_chains))
@@ -137,16 +146,12 @@ class Path:
         change = replace(problem, fields=problem.fields - self.base, offset=np.zeros(batch))
         states = self._sweep(levels[0], states, 1, rng)
         for before, level in pairwise(levels):
-            energies = change.energies(states.reshape(batch, -1, n_spins).astype(np.float32))
-            gained -= (
-                problem.beta * (level - before) * energies.reshape(batch, n_chains, -1).mean(axis=2)
-            )
+            energies = change.energies(states[:, :, 0].astype(np.float32))
+            gained -= problem.beta * (level - before) * energies
             states = self._sweep(level, states, 1, rng)
         return states, gained
 
     def _sweep(self, level: float, states: Array, n_sweeps: int, rng: np.random.Generator) -> Array:
-        if isinstance(self.sweeper, QuantumAnnealer):
-            return self.sweeper.sweep(self.at(level), states, n_sweeps, rng, self.measured).slices
         sweep = self.sweeper.abilities.sweep
         assert sweep
         return sweep(self.at(level), states, n_sweeps, rng).spins[:, :, None]

@@ -48,6 +48,12 @@ def pair_sums(problem: Problem, spins: Array, weights: Array) -> Array:
     return problem.graph.pair_sums(grouped, grouped, weights)
 
 
+def weighted_sums(problem: Problem, values: Array, weights: Array, of_pairs: Array) -> Moments:
+    """Of `values` (batch, n, n_spins) by `weights` (batch, n), and of their pairs by `of_pairs`."""
+    means = (weights.astype(values.dtype)[:, None] @ values)[:, 0].astype(float)
+    return Moments(means, pair_sums(problem, values, of_pairs))
+
+
 def normalised(log_weights: Array, counts: Array | int = 1) -> Array:
     """Weights that add up to 1 along the last axis."""
     weights = counts * np.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
@@ -69,9 +75,8 @@ class Averages:
     weights: Array
 
     def moments(self, row_weights: Array) -> Moments:
-        values, weights = self.values, self.weights
-        means = (weights[:, None].astype(values.dtype) @ values)[:, 0].astype(float)
-        return Moments(means, pair_sums(self.problem, values, weights * row_weights[:, None]))
+        weights = self.weights
+        return weighted_sums(self.problem, self.values, weights, weights * row_weights[:, None])
 
 
 @dataclass(frozen=True, eq=False)

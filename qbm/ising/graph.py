@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qbm.ising.squares import matmul
+from qbm.ising.squares import keeps_signs, matmul
 from qbm.support.compute import kernel
 from qbm.support.errors import InputError
 from qbm.support.lanes import LANES, fma, lane_sum, load, splat
@@ -24,7 +24,7 @@ MAX_WEIGHTS = 100_000_000
 
 def precision(spins: Array) -> type[np.floating[Any]]:
     """Products are single precision, and twice as fast, only for spins given in it."""
-    return np.float32 if spins.dtype == np.float32 else np.float64
+    return np.float32 if spins.dtype.type is np.float32 else np.float64
 
 
 def as_slice(indices: Array) -> Array | slice:
@@ -77,44 +77,47 @@ class LayeredGraph:
     def blocks(self, couplings: Array) -> list[Array]:
         """Views (..., size, next size) of `couplings` (..., n_edges)."""
         leading = couplings.shape[:-1]
-        return [couplings[..., edges].reshape(leading + shape) for edges, shape in self._blocks]
+        return [couplings[..., edges].reshape(leading + shape) for *_, edges, shape in self._blocks]
 
     @cached_property
-    def _blocks(self) -> list[tuple[slice, tuple[int, int]]]:
+    def _blocks(self) -> list[tuple[slice, slice, slice, tuple[int, int]]]:
+        """Of each: the layer below, the layer above, its edges and its shape."""
         shapes = list(pairwise(self.sizes))
         bounds = pairwise(accumulate((a * b for a, b in shapes), initial=0))
-        return [(slice(*ends), shape) for ends, shape in zip(bounds, shapes, strict=True)]
+        parts = zip(pairwise(self.layers), bounds, shapes, strict=True)
+        return [(a, b, slice(*ends), shape) for (a, b), ends, shape in parts]
 
     def neighbour_sums(self, couplings: Array, spins: Array, onto: Array | None = None) -> Array:
         """sum_j J_ij s_j for every spin i, or for the spins `onto`."""
         wanted = None if onto is None else onto.astype(np.int64, copy=False).tobytes()
-        terms, width, chosen = _terms(self, wanted)
-        dtype, blocks = precision(spins), self.blocks(couplings)
-
-        def product(source: slice, block: int, backwards: bool) -> Array:
-            matrix = blocks[block].swapaxes(1, 2) if backwards else blocks[block]
-            return matmul(spins[..., source].astype(dtype, copy=False), matrix)
-
-        if len(terms) == 1 and terms[0][0] == slice(0, width):
-            return product(*terms[0][1:])[..., chosen]
-        sums = np.zeros((max(len(couplings), len(spins)), spins.shape[1], width), dtype)
-        for target, source, *block in terms:
-            if onto is None or spins[..., source].any():  # clamping leaves whole layers of zeros
-                sums[..., target] += product(source, *block)
+        terms, width, chosen = _terms(self.sizes, wanted)
+        spins, n_groups = spins.astype(precision(spins), copy=False), len(couplings)
+        sums, is_alone = None, len(terms) == 1 and terms[0][0] == slice(0, width)
+        if not is_alone:
+            sums = np.zeros((max(n_groups, len(spins)), spins.shape[1], width), spins.dtype)
+        for target, source, edges, shape, backwards in terms:
+            matrix, part = couplings[:, edges].reshape(n_groups, *shape), spins[..., source]
+            matrix = matrix.swapaxes(1, 2) if backwards else matrix
+            if sums is None:
+                sums = matmul(part, matrix, may_round=True)
+            elif spins.shape[1] == 1 or part.any():  # clamping leaves whole layers of zeros
+                sums[..., target] += matmul(part, matrix, may_round=True)
+        assert sums is not None
         return sums[..., chosen]
 
     def pair_sums(self, left: Array, right: Array, weights: Array | None = None) -> Array:
         """sum over rows of weight x left_i right_j for every edge (i, j), as (groups, n_edges)."""
         sums = np.empty((len(left), self.n_edges), dtype := precision(left))
-        for block, (a, b) in zip(self.blocks(sums), pairwise(self.layers), strict=True):
+        for a, b, edges, shape in self._blocks:
             first, second = left[..., a].astype(dtype, copy=False), right[..., b]
             if weights is not None:
                 factors = weights.astype(dtype).reshape(len(left), -1, 1)
-                if dtype is np.float32 and not (np.abs(first[:, :1]) == 1).all():
+                if dtype is np.float32 and keeps_signs(second, first):
                     first = first * factors
-                else:  # which leaves plain spins as they are, for the quicker product
+                else:
                     second = second * factors
-            matmul(first.swapaxes(1, 2), second, out=block)
+            block = sums[:, edges].reshape(len(left), *shape)
+            matmul(first.swapaxes(1, 2), second, block, may_round=True)
         return sums
 
     def subgraph(self, keep: Array) -> tuple["Graph", Array]:
@@ -126,18 +129,19 @@ class LayeredGraph:
 
 
 @lru_cache(maxsize=256)
-def _terms(graph: LayeredGraph, onto: bytes | None) -> tuple[list[Any], int, Array | slice]:
+def _terms(sizes: tuple[int, ...], onto: bytes | None) -> tuple[list[Any], int, Array | slice]:
     """The products that reach the spins `onto`, in a span of whole layers that holds them all.
 
-    Each is (its place in the span, the layer that it comes from, its block, whether transposed).
-    Then come the span's width, and the places of `onto` in it.
+    Each is (its place in the span, the layer that it comes from, its block's edges and shape,
+    whether transposed). Then come the span's width, and the places of `onto` in it.
     """
+    graph = LayeredGraph(sizes)
     spins = np.arange(graph.n_spins) if onto is None else np.frombuffer(onto, np.int64)
     met = [a for a in graph.layers if ((spins >= a.start) & (spins < a.stop)).any()]
     first, last = (met[0].start, met[-1].stop) if met else (0, 0)
     terms = [
-        (slice(target.start - first, target.stop - first), source, k, backwards)
-        for k, (a, b) in enumerate(pairwise(graph.layers))
+        (slice(target.start - first, target.stop - first), source, *block, backwards)
+        for a, b, *block in graph._blocks
         for source, target, backwards in ((a, b, False), (b, a, True))
         if target in met
     ]

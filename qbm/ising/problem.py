@@ -9,6 +9,7 @@ from qbm.ising.graph import Array, Graph
 from qbm.support.errors import InputError
 
 MAX_BIAS = 1e15  # its square is still a number in single precision
+MAX_BETA = 1e30  # with more, the biases that matter are too small for single precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,10 @@ class Problem:
         largest = np.max([np.abs(part).max(initial=0) for part in (self.fields, self.couplings)])
         if not np.isfinite(largest + self.offset.sum()):
             raise InputError("The problem has a field, coupling or offset that is NaN or infinite.")
+        if self.beta > MAX_BETA:
+            raise InputError(
+                f"beta is {self.beta:g}; the limit is {MAX_BETA:g}. Rescale the model."
+            )
         if largest * max(self.beta, 1) > MAX_BIAS:
             raise InputError(
                 f"The problem has a bias of {largest:.3g} at beta {self.beta:g}. The limit is"
@@ -94,6 +99,8 @@ class Problem:
 
     def by_group(self, values: Array) -> Array:
         """(batch, ..., k) as (groups, everything between, k)."""
+        if values.ndim == 3 and len(values) == len(self.couplings):
+            return values
         middle = math.prod(values.shape[:-1]) // self.n_groups
         return values.reshape(self.n_groups, middle, values.shape[-1])
 
@@ -110,8 +117,10 @@ class Problem:
     def local_fields(self, spins: Array, onto: Array | None = None) -> Array:
         """dE/ds_i = h_i + sum_j J_ij s_j, for `spins` (batch, n_reads, n_spins)."""
         sums = self.graph.neighbour_sums(self.couplings, self.by_group(spins), onto)
-        fields = self.fields if onto is None else self.fields[:, onto]
-        return sums.reshape(*spins.shape[:2], fields.shape[1]) + fields[:, None].astype(sums.dtype)
+        fields = self.fields if onto is None else self.fields.take(onto, axis=1)
+        sums = sums.reshape(*spins.shape[:2], fields.shape[1])
+        sums += fields[:, None].astype(sums.dtype)
+        return sums
 
     def coupling_energies(self, spins: Array) -> Array:
         """sum_(ij) J_ij s_i s_j as (batch, n_reads), for `spins` (batch, n_reads, n_spins)."""

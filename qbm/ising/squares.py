@@ -5,6 +5,7 @@ tabulated once and shared by many rows of spins, so one addition does the work o
 multiply-adds (the "Four Russians" method). LANES spins of a row are the bits of one word.
 """
 
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -13,23 +14,27 @@ from numpy.typing import NDArray
 from qbm.support.compute import inlined, kernel
 from qbm.support.lanes import (
     LANES,
-    aligned,
     as_single,
     fma,
     interleaved,
     lane_sum,
     load,
     load_at,
+    low_half,
+    magnitude,
     positive_bits,
+    reinterpret,
     splat,
     store,
     store_at,
+    vectors,
 )  # fmt: skip
 
 Array = NDArray[Any]
 
 TABLE_ROWS = 16 * LANES // 4
-CHUNK = 128  # rows whose sums (16 kB) share the first-level cache with their tables (16 kB)
+LARGEST_SUM = 2**15 - 1 - 2 * LANES  # leaves room for every term of two squares to round up
+_ROWS_PER_TABLE = 1024
 _FEWEST_PRODUCTS = 2**20  # multiply-adds, below which BLAS has finished before a table is made
 _NARROWEST = 24
 
@@ -38,28 +43,39 @@ def n_blocks(size: int) -> int:
     return -(-size // LANES)
 
 
-def matmul(left: Array, right: Array, out: Array | None = None) -> Array:
+def matmul(left: Array, right: Array, out: Array | None = None, may_round: bool = False) -> Array:
     """`left @ right` in the precision of `left`, for matrices or stacks of them.
 
     It is several times as fast for large matrices in single precision, if either holds only -1
-    and 1. `out` must be contiguous.
+    and 1. `out` must be contiguous. If it `may_round`, it does so in a rough `Fixed` context.
     """
-    (n_rows, n_terms), n_columns = left.shape[-2:], right.shape[-1]
-    if (
-        n_rows * n_terms * n_columns >= _FEWEST_PRODUCTS
-        and left.dtype == np.float32
-        and min(n_rows, n_terms, n_columns) >= _NARROWEST
-        and left.size + right.size == (n_rows + n_columns) * n_terms
-    ):
+    if left.size * right.shape[-1] >= _FEWEST_PRODUCTS and _suits(left, right):
+        n_rows, n_columns = left.shape[-2], right.shape[-1]
         first, second = left[(0,) * (left.ndim - 2)], right[(0,) * (right.ndim - 2)]
         for signs, matrix, turned in ((first, second, False), (second.T, first.T, True)):
             if (words := words_of(signs)) is not None:
                 shape = (1,) * (max(left.ndim, right.ndim) - 2) + (n_rows, n_columns)
                 out = np.empty(shape, np.float32) if out is None else out
-                scratch = aligned(TABLE_ROWS, zeros=False), aligned(CHUNK), aligned(2, LANES)
-                _multiply(words, cut(matrix), out.reshape(n_rows, n_columns), turned, *scratch)
+                rounds = bool(may_round and (fixed := _FIXED.get(None)) and fixed.is_rough)
+                _multiply(words, cut(matrix), out.reshape(n_rows, n_columns), turned, rounds)
                 return out
     return np.matmul(left, right.astype(left.dtype, copy=False), out=out)
+
+
+def _suits(left: Array, right: Array) -> bool:
+    (n_rows, n_terms), n_columns = left.shape[-2:], right.shape[-1]
+    return (
+        left.dtype == np.float32
+        and min(n_rows, n_terms, n_columns) >= _NARROWEST
+        and left.size + right.size == (n_rows + n_columns) * n_terms
+    )
+
+
+def keeps_signs(plain: Array, scaled: Array) -> bool:
+    """Whether a product over the rows of both is quicker if `scaled` is the one to get weights."""
+    if plain.size * scaled.shape[-1] < _FEWEST_PRODUCTS:
+        return scaled.shape[-1] < plain.shape[-1]
+    return np.vdot(row := scaled[0, 0], row) != len(row)
 
 
 def _by_rows(matrix: Array) -> tuple[Array, bool]:
@@ -69,12 +85,33 @@ def _by_rows(matrix: Array) -> tuple[Array, bool]:
     return (matrix.T, True) if matrix.strides[0] == matrix.itemsize else (matrix.copy(), False)
 
 
-def cut(matrix: Array, out: Array | None = None) -> Array:
+class Fixed:
+    """A context in which `couplings` do not change, so that they need to be cut only once.
+
+    If it `is_rough`, a graph's products may use tables of 16-bit integers, with each term off by up
+    to a thousandth of the mean term. That suits averages over a batch, whose noise is far greater.
+    """
+
+    def __init__(self, couplings: Any, is_rough: bool = False) -> None:
+        self.couplings, self.is_rough, self.cuts = couplings, is_rough, dict[Any, Array]()
+
+    def __enter__(self) -> None:
+        self._token = _FIXED.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _FIXED.reset(self._token)
+
+
+_FIXED = ContextVar[Fixed]("fixed")
+
+
+def cut(matrix: Array) -> Array:
     """(column blocks, row blocks, LANES, LANES) in single precision, padded with zeros."""
-    shape = n_blocks(matrix.shape[1]), n_blocks(matrix.shape[0]), LANES
-    squares = aligned(*shape, zeros=False) if out is None else out.reshape(*shape, LANES)
-    _cut(*_by_rows(matrix), squares, aligned(2, LANES))
-    return squares
+    if not ((fixed := _FIXED.get(None)) and np.may_share_memory(matrix, fixed.couplings)):
+        return _cut(*_by_rows(matrix))
+    if (key := (matrix.ctypes.data, matrix.shape, matrix.strides)) not in fixed.cuts:
+        fixed.cuts[key] = _cut(*_by_rows(matrix))
+    return fixed.cuts[key]
 
 
 def words_of(signs: Array) -> Array | None:
@@ -82,7 +119,7 @@ def words_of(signs: Array) -> Array | None:
     if abs(signs[0, 0]) != 1:
         return None
     words = np.empty((n_blocks(signs.shape[1]), len(signs)), np.uint32)
-    return words if _pack(*_by_rows(signs), words, aligned(3, LANES)) else None
+    return words if _pack(*_by_rows(signs), words) else None
 
 
 @inlined
@@ -127,16 +164,22 @@ def write(square: Array, matrix: Array, top: int, left: int) -> None:
 
 
 @kernel
-def _cut(matrix: Array, turned: bool, squares: Array, scratch: Array) -> None:
-    for i in range(-(-len(matrix) // LANES)):
-        for j in range(-(-matrix.shape[1] // LANES)):
+def _cut(matrix: Array, turned: bool) -> Array:
+    down, across = -(-len(matrix) // LANES), -(-matrix.shape[1] // LANES)
+    counts = (down, across) if turned else (across, down)
+    squares = vectors(down * across * LANES).reshape(*counts, LANES, LANES)
+    scratch = vectors(2 * LANES).reshape(2, LANES, LANES)
+    for i in range(down):
+        for j in range(across):
             _read(matrix, LANES * i, LANES * j, scratch[0] if turned else squares[j, i], 0.0)
             if turned:
                 transpose(scratch[0], squares[i, j], scratch[1])
+    return squares
 
 
 @kernel
-def _pack(signs: Array, turned: bool, words: Array, scratch: Array) -> bool:
+def _pack(signs: Array, turned: bool, words: Array) -> bool:
+    scratch = vectors(3 * LANES).reshape(3, LANES, LANES)
     for i in range(-(-len(signs) // LANES)):
         for j in range(-(-signs.shape[1] // LANES)):
             _read(signs, LANES * i, LANES * j, scratch[0], 1.0)
@@ -180,17 +223,50 @@ def look_up(table: Array, bits: int) -> Any:
     return even + odd
 
 
+@inlined
+def add_look_ups(tables: Array, first: Array, second: Array, units: Any, sums: Array) -> None:
+    """From two tables of integers, for a word of each for every row of `sums`."""
+    for row in range(len(sums)):
+        total = look_up(tables[0], first[row]) + look_up(tables[1], second[row])
+        store(sums, row, fma(as_single(total), units, load(sums, row)))
+
+
+@inlined
+def nearest(vector: Any) -> Any:
+    """As 16-bit integers. Adding 1.5 * 2^23 leaves the nearest in the lowest bits."""
+    return low_half(reinterpret(vector + 12582912.0))
+
+
+@inlined
+def _rounded(squares: Array, pair: Array) -> Any:
+    """Set `pair` to two squares, in a unit for each lane in which no sum can overflow."""
+    sizes = splat(np.float32(1e-30))
+    for row in range(2 * LANES):
+        sizes = sizes + magnitude(load(squares, row))
+    scales = splat(np.float32(LARGEST_SUM)) / sizes
+    for row in range(2 * LANES):
+        store(pair, row, nearest(load(squares, row) * scales))
+    return sizes * (1 / LARGEST_SUM)
+
+
 @kernel
-def _multiply(
-    words: Array, squares: Array, out: Array, turned: bool, table: Array, sums: Array,
-    scratch: Array,
-) -> None:  # fmt: skip
-    for first in range(0, words.shape[1], CHUNK):
-        n_rows = min(CHUNK, words.shape[1] - first)
+def _multiply(words: Array, squares: Array, out: Array, turned: bool, rounds: bool) -> None:
+    table, sums = vectors(TABLE_ROWS), vectors(_ROWS_PER_TABLE)
+    tables = table.view(np.int16).reshape(2, TABLE_ROWS, LANES)
+    pair, n_paired = np.empty((2, LANES, LANES), np.int16), len(words) // 2 * 2 * rounds
+    scratch = vectors(2 * LANES).reshape(2, LANES, LANES)
+    for first in range(0, words.shape[1], len(sums)):
+        n_rows = min(len(sums), words.shape[1] - first)
         for target in range(len(squares)):
             for row in range(n_rows):
                 store(sums, row, splat(np.float32(0)))
-            for source in range(len(words)):
+            for source in range(0, n_paired, 2):
+                units = _rounded(squares[target, source : source + 2], pair)
+                tabulate(pair[0], tables[0])
+                tabulate(pair[1], tables[1])
+                own = words[source : source + 2, first:]
+                add_look_ups(tables, own[0], own[1], units, sums[:n_rows])
+            for source in range(n_paired, len(words)):
                 tabulate(squares[target, source], table)
                 own = words[source, first:]
                 for row in range(n_rows):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from qbm.ising import Array, Graph, Moments, Problem
-from qbm.ising.ensemble import Averages
+from qbm.ising.ensemble import weighted_sums
 from qbm.ising.graph import as_slice, precision
 from qbm.support.errors import InputError
 
@@ -56,16 +56,13 @@ class Clamp:
     def apply(self, model: Problem, values: Array) -> Problem:
         """The problems on the free spins, one for each row of `values`."""
         spins = self.fill(values, 0.0)
-        offset = model.offset[:, None] + (values @ model.fields[:, self._held, None])[..., 0]
+        on_held = model.fields[:, self._held, None].astype(spins.dtype, copy=False)
+        offset = model.offset[:, None] + (values @ on_held)[..., 0]
         if self._couples_held_spins:
             offset += model.coupling_energies(spins)
-        return replace(
-            model,
-            graph=self.graph,
-            fields=model.local_fields(spins, self.free).reshape(offset.size, len(self.free)),
-            couplings=model.couplings[:, self._free_edges],
-            offset=offset.ravel(),
-        )
+        fields = model.local_fields(spins, self.free).reshape(offset.size, len(self.free))
+        couplings = model.couplings[:, self._free_edges]
+        return Problem(self.graph, fields, couplings, offset.ravel(), model.beta, model.gamma)
 
     def adjoint(self, model: Problem, values: Array, moments: Moments, weights: Array) -> Moments:
         """The derivatives of sum_r weights_r F_r by the model's fields and couplings.
@@ -74,8 +71,9 @@ class Clamp:
         (model.batch, rows).
         """
         spins = self.fill(values, moments.means.reshape(*weights.shape, len(self.free)))
-        whole = Averages(model, spins, weights).moments(np.ones(model.batch))
-        whole.pairs[:, self._free_edges] = moments.pairs
+        whole = weighted_sums(model, spins, weights, weights)
+        if self.graph.n_edges:
+            whole.pairs[:, self._free_edges] = moments.pairs
         return whole
 
     def slopes(self, model: Problem, values: Array, means: Array, weights: Array) -> Array:

@@ -4,6 +4,7 @@ A gradient at drawn cells is, on average, the gradient of the seen cells' likeli
 (rows, n_visible) as for a clamp, with NaN where a cell is missing.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ def with_draws(machine: Machine, values: Array, rng: np.random.Generator) -> Arr
     >>> abs(qbm.core.with_draws(machine, values, np.random.default_rng(0)))
     array([[1., 1.]])
     """
-    if not np.isnan(values).any():
+    if not math.isnan(np.vdot(values, values)):
         return values
     seen = _seen_spins(machine, values, sampling_precision(machine.graph))
     free, n_visible = np.isnan(seen), machine.n_visible

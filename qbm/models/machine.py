@@ -92,21 +92,30 @@ class Machine:
 
     def moved(
         self, centre: Array, bias_step: Array | float, couplings: Array,
-        limits: tuple[float, float | Array] | None,
+        limits: tuple[float, float | Array] | None, falls: Array | None = None,
     ) -> "Machine":  # fmt: skip
         """With new `couplings`, and biases moved as measured from `centre`.
 
-        `limits` are the largest beta x field and beta x coupling.
+        `limits` are the largest beta x field and beta x coupling. `falls` are the old couplings
+        less the new, if those are at hand.
         """
         problem = self.problem
         if limits:
             couplings = np.clip(couplings, -limits[1] / problem.beta, limits[1] / problem.beta)
-        pull = problem.graph.neighbour_sums(problem.couplings - couplings, centre[None, None])[0]
+        if limits or falls is None:
+            falls = problem.couplings[0] - couplings
+        pull = problem.graph.neighbour_sums(falls[None], centre.astype(falls.dtype)[None, None])[0]
         fields = problem.fields + bias_step + pull
         if limits:
             fields = np.clip(fields, -limits[0] / problem.beta, limits[0] / problem.beta)
-        after = replace(problem, fields=fields, couplings=couplings[None])
-        return Machine(after, self.n_visible, self.centre, self.kinds, self.noise, self.floors)
+        after = Problem(
+            problem.graph, fields, couplings[None], problem.offset, problem.beta, problem.gamma
+        )
+        return self.with_problem(after, self.centre)
+
+    def with_problem(self, problem: Problem, centre: Array) -> "Machine":
+        """As `replace`, which takes three times as long."""
+        return Machine(problem, self.n_visible, centre, self.kinds, self.noise, self.floors)
 
     def clip_to_limits(self, limits: tuple[float, float | Array]) -> "Machine":
         """The centred biases stay as far as they can, and so do the units' means."""

@@ -158,7 +158,7 @@ def check_starts(sampler: Sampler, problem: Problem, initial: Array | None) -> N
 
 def check_reads(source: object, counts: Array, n_asked: int) -> None:
     """`counts` (..., n) are how often each distinct read came back."""
-    if (n_given := int(counts.sum(axis=-1).min())) < n_asked:
+    if (n_given := int(min(np.add.reduce(counts, -1).flat))) < n_asked:
         raise SamplerError(
             f"{source} returned {n_given:,} of the {n_asked:,} reads asked for. It must return all"
             " of them, or count repeats in num_occurrences: a selection has other statistics."

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qbm.ising import Array
+from qbm.ising.squares import matmul
 from qbm.samplers.kernels import free_spins
 from qbm.samplers.marginal import Marginal, log_kinks
 
@@ -48,7 +49,7 @@ class Proposals:
     def _exponents(self, chains: Array) -> Array:
         lines = chains.astype(np.float32).reshape(self._batch, len(chains) // self._batch, -1)
         fields = self._fields.reshape(*self._log_norms.shape, lines.shape[2])
-        return lines @ (-self._ring[0] * fields).swapaxes(1, 2)
+        return matmul(lines, (-self._ring[0] * fields).swapaxes(1, 2))
 
     def log_each(self, chains: Array) -> Array:
         """ln q_k(x) of classical chains, as (batch, chains, centres)."""
@@ -58,6 +59,13 @@ class Proposals:
         """ln sum_k q_k(x), as (n_chains,)."""
         log_q = free_spins.log_sum_exp(self._exponents(chains), -self._log_norms)
         return log_q + log_kinks(chains, self._ring[1]) if chains.shape[1] > 1 else log_q
+
+    def log_ratios(self, first: Array, second: Array) -> Array:
+        """`log_sum` of the first chains, less that of the second."""
+        by_row = self._batch, len(first) // self._batch, *first.shape[1:]
+        both = np.concatenate([first.reshape(by_row), second.reshape(by_row)], axis=1)
+        log_q = self.log_sum(both.reshape(2 * len(first), *by_row[2:])).reshape(self._batch, 2, -1)
+        return (log_q[:, 0] - log_q[:, 1]).ravel()
 
 
 def jump(
@@ -74,7 +82,7 @@ def jump(
     proposals = Proposals(marginal, centres, chains.spins.shape[1], float(power))
     spins, sources = proposals.draw(len(chains.spins), rng)
     offered = Chains.weighed(marginal, spins)
-    log_q_ratios = proposals.log_sum(chains.spins) - proposals.log_sum(spins)
+    log_q_ratios = proposals.log_ratios(chains.spins, spins)
     accepted = _accepts(power * (offered.log_p - chains.log_p) + log_q_ratios, rng)
     refused = np.flatnonzero(~accepted)
     for new, old in zip(offered, chains, strict=True):

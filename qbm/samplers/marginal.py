@@ -5,6 +5,7 @@ For an RBM they are the smaller layer. In a transverse field they are world line
 is the sum over a ring of slices. States are (..., n_slices, n), with one slice if classical.
 """
 
+import math
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ import scipy
 
 from qbm.ising import Array, Graph, LayeredGraph, Problem
 from qbm.ising.graph import as_slice
-from qbm.ising.squares import matmul
+from qbm.ising.squares import Fixed, matmul
 from qbm.samplers.kernels import free_spins
 from qbm.samplers.kernels.collapsed import collapsed_sweeps
 from qbm.samplers.kernels.world_lines import kink_weight
@@ -60,29 +61,34 @@ def _matrices(graph: Graph, couplings: Array) -> tuple[Any, Any]:
                 part[: len(block), : block.shape[1]] = block
         return across.T, None
 
-    def matrix(ends: Array, values: Array, width: int) -> Any:
-        if len(values) < _DENSE_SHARE * n_kept * width:
-            return scipy.sparse.csr_array((values, places[ends].T), (n_kept, width), np.float32)
-        dense = np.zeros((n_kept, width), np.float32)
-        dense[*places[ends].T] = values
-        return dense
+    across, among = _patterns(graph)
+    return _filled(across, couplings), _filled(among, couplings) if among.nnz else None
 
+
+@lru_cache(maxsize=4)
+def _patterns(graph: Graph) -> tuple[Any, Any]:
+    """Both matrices of a sparse graph, holding one more than the index of each entry's edge."""
+    _, _, is_summed, places, (n_kept, n_summed) = _split(graph)
     ends = np.where(is_summed[graph.edges[:, :1]], graph.edges[:, ::-1], graph.edges)
-    crosses = is_summed[ends[:, 1]]
-    across = matrix(ends[crosses], couplings[crosses], n_summed)
-    if crosses.all():
-        return across, None
-    among = matrix(ends[~crosses], couplings[~crosses], n_kept)
+    crosses, numbers = is_summed[ends[:, 1]], np.arange(graph.n_edges) + 1
+    across, among = (
+        scipy.sparse.csr_array((numbers[own], places[ends[own]].T), (n_kept, width))
+        for own, width in ((crosses, n_summed), (~crosses, n_kept))
+    )
     return across, among + among.T
+
+
+def _filled(pattern: Any, couplings: Array) -> Any:
+    values = couplings.take(pattern.data - 1).astype(np.float32)
+    if len(values) < _DENSE_SHARE * math.prod(pattern.shape):
+        return scipy.sparse.csr_array((values, pattern.indices, pattern.indptr), pattern.shape)
+    dense = np.zeros(pattern.shape, np.float32)
+    dense[np.arange(len(dense)).repeat(np.diff(pattern.indptr)), pattern.indices] = values
+    return dense
 
 
 def _is_dense(matrix: Any) -> bool:
     return isinstance(matrix, np.ndarray | None)
-
-
-def _times(spins: Array, matrix: Any) -> Array:
-    """For `spins` (n, k) in single precision, and a dense or sparse matrix."""
-    return np.ascontiguousarray(matmul(spins, matrix) if _is_dense(matrix) else spins @ matrix)
 
 
 class Marginal:
@@ -97,6 +103,14 @@ class Marginal:
         self.kept, self.summed = split.kept, split.summed
         self._across, self._among = _matrices(problem.graph, problem.couplings[0])
         self._fields = problem.fields.astype(np.float32)[:, None, None]
+        self._fixed = Fixed(self._across)
+
+    def _times(self, spins: Array, matrix: Any) -> Array:
+        """For `spins` (n, k) in single precision, and one of the dense or sparse matrices."""
+        if not _is_dense(matrix):
+            return np.ascontiguousarray(spins @ matrix)
+        with self._fixed:
+            return matmul(spins, matrix)
 
     def _own_fields(self, part: Array | slice, n_slices: int) -> Array:
         """(batch, 1, 1 or n_slices, spins in that part)."""
@@ -119,12 +133,12 @@ class Marginal:
         """ln p* (n_chains,) without the offset, and the fields on the summed spins."""
         (n_chains, n_slices, n_kept), (tau, kink) = chains.shape, self.ring(chains.shape[1])
         values = chains.reshape(n_chains * n_slices, n_kept).astype(np.float32)
-        fields = _times(values, self._across).reshape(n_chains, n_slices, -1)
+        fields = self._times(values, self._across).reshape(n_chains, n_slices, -1)
         self._by_row(fields)[:] += self._own_fields(self.summed, n_slices)
         lines = self._by_row(values.reshape(chains.shape))
         energies = np.vecdot(lines, self._own_fields(self.kept, n_slices)).ravel()
         if self._among is not None:
-            energies += np.vecdot(values, _times(values, self._among)) / 2
+            energies += np.vecdot(values, self._times(values, self._among)) / 2
         log_p = free_spins.log_sums(fields, tau, kink)
         if n_slices == 1:
             return log_p - tau * energies, fields
@@ -134,9 +148,9 @@ class Marginal:
     def fields_on_kept(self, spins: Array, n_slices: int) -> Array:
         """The local fields (n, n_slices, n_kept) in the classical states `spins` (n, n_spins)."""
         spins = spins.astype(np.float32, copy=False)
-        pull = _times(spins[:, self.summed], self._across.T)
+        pull = self._times(spins[:, self.summed], self._across.T)
         if self._among is not None:
-            pull += _times(spins[:, self.kept], self._among)
+            pull += self._times(spins[:, self.kept], self._among)
         fields = pull[:, None].repeat(n_slices, axis=1)
         self._by_row(fields)[:] += self._own_fields(self.kept, n_slices)
         return fields

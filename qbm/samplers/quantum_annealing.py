@@ -106,7 +106,7 @@ class QuantumAnnealer(SweepingSampler):
         n_falling = 2 * self.n_sweeps // 3
         gammas = np.full(self.n_sweeps, float(problem.gamma))
         gammas[:n_falling] = np.linspace(first, problem.gamma, n_falling, endpoint=False)
-        slices = anneal_world_lines(
+        slices, _ = anneal_world_lines(
             problem, levels, gammas, self.n_reads, self.slices_for(problem), rng, starts,
             None, self.n_threads,
         )  # fmt: skip
@@ -121,7 +121,7 @@ class QuantumAnnealer(SweepingSampler):
         Where `measured` (batch, n_spins) is +-1, they are conditioned on that outcome.
         """
         _, n_chains, n_slices, _ = starts.shape
-        slices = anneal_world_lines(
+        slices, _ = anneal_world_lines(
             problem, np.ones(n_sweeps), np.full(n_sweeps, float(problem.gamma)), n_chains,
             max(n_slices, self.slices_for(problem)), rng, starts, measured, self.n_threads,
         )  # fmt: skip

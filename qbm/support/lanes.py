@@ -5,11 +5,13 @@ vector instructions, which it lowers to AVX-512, AVX2 or NEON as the host allows
 operators work between vectors, and between a vector on the left and a scalar.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -40,8 +42,16 @@ def aligned(*shape: int, dtype: Any = np.float32, zeros: bool = True) -> NDArray
     """An array (*shape, LANES) that starts on a cache line, so that no load spans two."""
     n_bytes = math.prod(shape) * LANES * np.dtype(dtype).itemsize
     buffer = (np.zeros if zeros else np.empty)(n_bytes + 64, np.uint8)
-    start = -buffer.ctypes.data % 64
-    return buffer[start : start + n_bytes].view(dtype).reshape(*shape, LANES)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(buffer)) % 64
+    return np.ndarray((*shape, LANES), dtype, buffer, start)
+
+
+@numba.njit(no_cpython_wrapper=True)
+def vectors(count: int) -> NDArray[np.float32]:
+    """`aligned(count, zeros=False)` inside a kernel."""
+    buffer = np.empty(count * LANES + 16, np.float32)
+    start = (64 - np.int64(buffer.ctypes.data) % 64) // 4
+    return buffer[start : start + count * LANES].reshape(count, LANES)
 
 
 def _spread(context: Any, builder: Any, value: Any, source: Any, target: _Vector) -> Any:
@@ -57,6 +67,13 @@ def _operands(context: Any, builder: Any, signature: Any, values: Any) -> list[A
     """Every argument as a vector of the first one's type."""
     pairs = zip(values, signature.args, strict=True)
     return [_spread(context, builder, value, kind, signature.args[0]) for value, kind in pairs]
+
+
+def _call(builder: Any, name: str, vector: _Vector, operands: Any) -> Any:
+    """One of LLVM's own functions of vectors of floats."""
+    kind = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
+    name = f"llvm.{name}.v{LANES}f{vector.dtype.bitwidth}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
 
 def _define(operation: Callable[..., Any], on_floats: str | None, on_integers: str | None) -> None:
@@ -151,6 +168,17 @@ def as_single(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def as_bytes(typing: Any, vector: Any) -> Any:
+    """Floats that are small whole numbers, as signed bytes."""
+    result = _Vector(types.int8)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fptosi(values[0], context.get_value_type(result))
+
+    return result(vector), generate
+
+
+@intrinsic
 def low_half(typing: Any, vector: Any) -> Any:
     """The lowest 16 bits of each integer, as a signed number."""
     result = _Vector(types.int16)
@@ -189,12 +217,7 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the machine can."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        operands = _operands(context, builder, signature, values)
-        vector, name = operands[0].type, f"llvm.fmuladd.v{LANES}f{a.dtype.bitwidth}"
-        function = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector] * 3), name
-        )
-        return builder.call(function, operands)
+        return _call(builder, "fmuladd", a, _operands(context, builder, signature, values))
 
     return a(a, b, c), generate
 
@@ -208,6 +231,16 @@ def where_less(typing: Any, a: Any, b: Any, if_less: Any, otherwise: Any) -> Any
         return builder.select(builder.fcmp_ordered("<", left, right), first, second)
 
     return a(a, b, if_less, otherwise), generate
+
+
+@intrinsic
+def magnitude(typing: Any, vector: Any) -> Any:
+    """The absolute value of each float."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, "fabs", vector, values)
+
+    return vector(vector), generate
 
 
 @intrinsic

@@ -2,6 +2,7 @@
 
 import secrets
 import zlib
+from functools import lru_cache
 
 import numpy as np
 
@@ -21,5 +22,16 @@ def as_seed(random_state: RandomState) -> int:
 
 
 def stream(seed: int, purpose: str, step: int = 0) -> np.random.Generator:
-    key = (zlib.crc32(purpose.encode()), step)
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+    """That of `SeedSequence(seed, spawn_key=(crc32(purpose), step))`, in half the time."""
+    words = np.array([*_first_words(seed, purpose), *_words(step, 1)], np.uint32)
+    return np.random.Generator(np.random.PCG64(words))
+
+
+@lru_cache(maxsize=64)
+def _first_words(seed: int, purpose: str) -> list[int]:
+    return [*_words(seed, 4), zlib.crc32(purpose.encode())]
+
+
+def _words(number: int, fewest: int) -> list[int]:
+    n_bits = max(int(number).bit_length(), 32 * fewest)
+    return [int(number) >> shift & 0xFFFFFFFF for shift in range(0, n_bits, 32)]

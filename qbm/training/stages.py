@@ -1,5 +1,6 @@
 """A stage is one stretch of updates. Pre-training and fine-tuning are stages in a row."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -11,9 +12,11 @@ from qbm.core.optimisers import Optimiser
 from qbm.data.rows import Batches
 from qbm.ising import Array, Estimate
 from qbm.ising.graph import sampling_precision
+from qbm.ising.squares import Fixed
 from qbm.models.machine import Machine
 from qbm.samplers.abilities import Plan
 from qbm.samplers.base import shown
+from qbm.support.compute import kernel
 from qbm.support.errors import DivergenceError
 from qbm.support.randomness import stream
 from qbm.support.state import State, nest, unnest
@@ -109,15 +112,17 @@ class BoltzmannStage:
     def update(self, state: State, step: int) -> State:
         machine = Machine.from_state(state, self.initial.graph)
         rng, rows = stream(self.seed, self.name, step), self.take(self.batches.indices(step))
-        visible = 2 * rows.astype(sampling_precision(machine.graph)) - 1
-        gradient, samplers = self.objective.gradient(
-            machine, visible, unnest("samplers", state), rng
-        )
+        visible = _as_spins(rows, sampling_precision(machine.graph))
+        with Fixed(machine.problem.couplings, is_rough=True):
+            gradient, samplers = self.objective.gradient(
+                machine, visible, unnest("samplers", state), rng
+            )
         machine, optimiser = self.optimiser.step(
             machine, gradient, unnest("optimiser", state), step
         )
-        check_finite([machine.problem.fields], step)  # each coupling reaches two fields
-        couplings = machine.problem.couplings
+        fields, couplings = machine.problem.fields, machine.problem.couplings
+        if not math.isfinite(np.vdot(fields, fields)):  # each coupling reaches two fields
+            raise _diverged("a parameter is not finite", step)
         may_be_large = 16 * np.vdot(couplings, couplings) > _LARGEST_WEIGHT**2  # a quicker test
         if may_be_large and 4 * np.abs(couplings).max() > _LARGEST_WEIGHT:
             raise _diverged(f"a weight passed {_LARGEST_WEIGHT:g}", step)
@@ -148,7 +153,7 @@ class BoltzmannStage:
 
     def miss(self, state: State) -> Estimate | None:
         machine, rng = Machine.from_state(state, self.initial.graph), stream(self.seed, "miss")
-        visible = (2 * self._some_rows(2048) - 1).astype(sampling_precision(machine.graph))
+        visible = _as_spins(self._some_rows(2048), sampling_precision(machine.graph))
         chains = unnest("samplers/model", state)
         return largest_miss(
             machine,
@@ -160,6 +165,18 @@ class BoltzmannStage:
             self.length(state),
             rng,
         )
+
+
+def _as_spins(rows: Array, dtype: Any) -> Array:
+    spins = np.empty(rows.shape, dtype)
+    _set_spins(rows.ravel(), spins.ravel())
+    return spins
+
+
+@kernel
+def _set_spins(values: Array, spins: Array) -> None:
+    for i in range(len(values)):
+        spins[i] = 2 * values[i] - 1
 
 
 def check_finite(arrays: Iterable[Array], step: int) -> None:

@@ -247,7 +247,7 @@ def test_killed_runs_resume_to_the_same_weights(cli, tmp_path):
         "--hidden",
         "6",
         "--updates",
-        "1500",
+        "6000",
         "--seed",
         "3",
     ]

@@ -1,3 +1,4 @@
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +8,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import qbm
+from qbm.estimators import graph_classifier
+from tests.trained import clusters
 
 IRIS = qbm.data.load("iris")
 
@@ -84,3 +87,49 @@ def test_boolean_labels_stay_boolean_in_any_dtype(dtype):
     rows, labels = np.eye(2)[[0, 1] * 10], pd.Series([True, False] * 10, dtype=dtype)
     model = qbm.RBMClassifier(4, sampler="exact", n_updates=100, random_state=0).fit(rows, labels)
     assert model.classes_.dtype == bool and model.predict(rows[:2]).tolist() == [True, False]
+
+
+def labelled_clusters(width):
+    rows, centres, _ = clusters(width, [0.6, 0.4], 1000, flip=0.1)
+    return rows, ((2.0 * rows - 1) @ (2 * centres.T - 1)).argmax(axis=1)
+
+
+@pytest.mark.parametrize("form", ["bits", "grey", "table"])
+@pytest.mark.parametrize(
+    "model",
+    [qbm.DBNClassifier((8,), n_epochs=30), qbm.RBMClassifier(8, "discriminative")],
+    ids=["network", "discriminative"],
+)
+def test_an_empty_row_gets_about_the_shares_of_the_classes(model, form, rng):
+    rows, labels = labelled_clusters(12)
+    if form != "bits":
+        rows = 0.2 + 0.6 * rows + rng.uniform(-0.2, 0.2, rows.shape)
+    if form == "table":
+        rows = (
+            pd.DataFrame(10 * rows)
+            .add_prefix("x")
+            .assign(kind=np.array(["a", "b", "c"])[labels * 2])
+        )
+        rows.loc[::7, "kind"] = "b"
+    settings = {"sampler": "sa", "n_updates": 400, "weight_decay": 1e-5, "random_state": 0}
+    model.set_params(**settings).fit(rows, labels)
+    empty = rows[:1].mask(rows[:1].notna()) if form == "table" else np.full((1, 12), np.nan)
+    assert model.predict_proba(empty)[0, 0] == pytest.approx(0.6, abs=0.2)
+    assert model.score(rows, labels) > 0.95
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_a_machine_on_a_graph_gives_its_own_odds_and_not_a_vote(sampled, rng, monkeypatch):
+    rows, labels = labelled_clusters(10)
+    labels ^= rng.random(1000) < 0.15
+    model = qbm.BoltzmannClassifier(nx.complete_graph(26), range(16), 3, "local")
+    model.set_params(sampler="sa", n_updates=400, random_state=0).fit(rows, labels)
+    rows, state = model._read_rows(rows[:60], reset=False), model._states()[-1]
+    votes = np.exp(model._log_probabilities(state, rows))
+    with monkeypatch.context() as patch:
+        patch.setattr(graph_classifier, "enumerates", lambda *_: True)
+        exact = np.exp(model._log_probabilities(state, rows))
+    if sampled:
+        monkeypatch.setattr("qbm.evaluation.answers.enumerates", lambda *_: False)
+    errors = np.abs(model.predict_proba(rows.matrix) - exact)
+    assert errors.mean() < (0.04 if sampled else 1e-9) and np.abs(votes - exact).mean() > 0.12

@@ -146,7 +146,7 @@ def test_without_jumps_a_missed_mode_is_caught_by_the_second_start(monkeypatch, 
 
 
 def test_the_user_is_told_how_far_apart_the_starts_are(force_sampling, monkeypatch):
-    model, rows = fitted("clusters")
+    model, rows = fitted("square")
     force_sampling()
     monkeypatch.setattr(Path, "jump", lambda self, states, *_: states)
     monkeypatch.setattr(annealing.Annealing, "hold", lambda self, states, *_: states)

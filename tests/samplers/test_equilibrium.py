@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from qbm.ising import LayeredGraph, Problem, SparseGraph
-from qbm.samplers import Annealer, ContrastiveDivergence, Gibbs, resolve
+from qbm.samplers import Annealer, ContrastiveDivergence, Exact, Gibbs, resolve
 from qbm.samplers.kernels import single
 from qbm.support.errors import InputError
 from tests.reference import GRAPHS, moments, random_problem, worst_deviation
+from tests.trained import small
 
 EQUILIBRIUM = ["neal", "sa", "gibbs", "pt:burn_in=64", "sqa", "exact"]
 
@@ -138,3 +139,16 @@ def test_a_problem_that_does_not_fit_its_graph_is_refused(rng):
         Annealer().draw(replace(random_problem(graph), couplings=np.full((1, 64), np.nan)), rng)
     with pytest.raises(InputError, match="outside 0 to 2"):
         SparseGraph(3, [(0, 3)])
+
+
+@pytest.mark.parametrize("kind", ["rbm", "dbm", "graph"])
+def test_single_chains_keep_the_unequal_modes_of_a_trained_model(kind, rng):
+    problem = small(kind).machine_.problem
+    starts, sampler = Exact(n_reads=3000).draw(problem, rng).spins, Gibbs(n_reads=2, n_sweeps=50)
+    assert single.suits(problem, 2, 50)
+
+    def worst(target):
+        reads = [sampler.read(target, {}, rng, two)[0].spins for two in np.split(starts, 1500, 1)]
+        return worst_deviation(problem, np.hstack(reads)[0])
+
+    assert worst(problem) < 4.2 < 7 < worst(replace(problem, beta=0.7))

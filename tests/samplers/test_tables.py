@@ -15,7 +15,7 @@ from tests.reference import random_problem, statistics
 from tests.trained import clusters
 
 
-@pytest.mark.parametrize("sizes", [(32, 20), (20, 70), (37, 20, 21), (0, 20, 33)])
+@pytest.mark.parametrize("sizes", [(32, 20), (20, 70), (90, 14), (37, 20, 21), (0, 20, 33)])
 def test_moments_match_enumeration_and_not_another_temperature(sizes, rng):
     problem = random_problem(LayeredGraph(sizes), batch=2, scale=0.15, beta=0.9)
     assert tables.suits(problem, 6001)

@@ -23,6 +23,7 @@ from qbm.training.objectives import (
 )
 from tests import reference
 from tests.reference import GRAPHS, all_spins, random_problem
+from tests.trained import small, two_modes
 
 ROWS = np.array([[1, -1, 1], [-1, -1, 1], [1, 1, -1], [1, -1, 1]], float)
 MODELS = {
@@ -125,6 +126,25 @@ def test_the_hybrid_on_any_graph_exactly_and_by_anneals(rng, monkeypatch):
     objective = SampledHybrid(machine, resolve("gibbs:n_reads=20000"), 2, 0.3)
     sampled, _ = objective.gradient(machine, np.tile(ROWS, (5000, 1)), {}, rng)
     assert 0 < worst_error(sampled, loss, machine.problem) < 4 * np.sqrt(2.8 / 20000)
+    assert worst_error(sampled, likelihood_loss, machine.problem) > 4 * np.sqrt(2.8 / 20000)
+
+
+@pytest.mark.parametrize("kind", ["rbm", "dbm", "graph"])
+def test_the_hybrid_by_anneals_on_a_trained_machine(kind, rng, monkeypatch):
+    """The inputs decide the mode, and a fifth of the labels are of the other one."""
+    machine = small(kind).machine_
+    rows = np.tile(2.0 * two_modes(machine.n_visible) - 1, (5, 1))
+    wrong = rows.copy()
+    wrong[::5, -2:] *= -1
+
+    def gradient(visible):
+        objective = SampledHybrid(machine, Exact(), machine.n_visible - 2, 0.3)
+        return objective.gradient(machine, visible, {}, rng)[0].couplings
+
+    exact = gradient(wrong)
+    monkeypatch.setattr("qbm.training.hybrid.enumerates", lambda problem, n_sweeps: False)
+    tolerance = 4 * np.sqrt(2.8 / 5000)
+    assert 0 < abs(gradient(wrong) - exact).max() < tolerance < abs(gradient(rows) - exact).max()
 
 
 @pytest.mark.parametrize("classic", [False, True])

@@ -54,7 +54,7 @@ def anneal(
     if base is None and single.suits(problem, n_reads, len(levels)):
         run = single.anneal_each
     work = run(problem, levels, fields, bases, spins, rng, n_threads)
-    log_weights = -problem.beta * work.astype(float).reshape(problem.batch, n_reads)
+    log_weights = np.multiply(work, -problem.beta, dtype=float).reshape(problem.batch, n_reads)
     return spins.reshape(problem.batch, n_reads, n_spins), log_weights
 
 
@@ -69,7 +69,7 @@ def _anneal_by_tiles(
 ) -> Array:
     """Sweep `spins` (n_chains, n_spins) in place, and return each chain's work."""
     tiles, couplings = tile(problem.graph, problem.couplings)
-    work, has_initial = np.zeros((len(spins), 1), np.float32), bool(spins[:1].any())
+    work, has_initial = np.zeros((len(spins), 1), np.float32), bool(spins.size and spins[0, 0])
 
     def run(chunks: Array, seeds: Array, watch: Watch) -> None:
         rows = aligned(TILE + 4 + 3 * problem.n_spins)

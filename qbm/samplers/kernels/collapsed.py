@@ -8,9 +8,9 @@ import numpy as np
 
 from qbm.ising import Array
 from qbm.samplers.kernels.free_spins import BLOCKS_PER_LOG, log_cosh_sum
-from qbm.samplers.kernels.numerics import LOG2_E, log2
+from qbm.samplers.kernels.numerics import LOG2_E, draw_thresholds, load_generator, log2
 from qbm.support.compute import inlined, kernel
-from qbm.support.lanes import LANES, fma, lane_sum, load, splat, store
+from qbm.support.lanes import LANES, aligned, fma, lane_sum, load, splat, store, vectors
 from qbm.support.threads import Watch, map_threads, must_stop, thread_count
 
 _CHUNK = 32  # chains that share a random stream, whatever the number of threads
@@ -35,16 +35,18 @@ def collapsed_sweeps(
     padding = (0, 0), (0, -fields.shape[1] % LANES)
     fields, across = (np.ascontiguousarray(np.pad(part, padding)) for part in (fields, across))
     spins, own_fields = (np.array(part, np.float32, order="C") for part in (spins, own_fields))
-    pulls, sizes = np.tanh(2 * beta * across), np.abs(2 * beta * across)
+    pulls = aligned(across.size // LANES, zeros=False).reshape(across.shape)
+    pulls[:], sizes = np.tanh(2 * beta * across), np.abs(2 * beta * across)
     stretches = (sizes + np.log((1 + np.exp(-2 * sizes)) / 2)).sum(axis=1, dtype=float)  # ln cosh
     gained, chunks = np.zeros(len(spins)), range(0, len(spins), _CHUNK)
 
-    def run(job: tuple[int, np.random.Generator], watch: Watch) -> None:
+    def run(job: tuple[int, Array], watch: Watch) -> None:
         part = slice(job[0], job[0] + _CHUNK)
         states = spins[part], fields[part], own_fields[part]
         _sweep(*states, across, pulls, stretches, among, beta, levels, job[1], gained[part], watch)
 
-    jobs, n_steps = zip(chunks, rng.spawn(len(chunks)), strict=True), len(spins) * len(levels)
+    seeds = rng.bit_generator.random_raw((len(chunks), 2 * LANES)).view(np.uint32)
+    jobs, n_steps = zip(chunks, seeds, strict=True), len(spins) * len(levels)
     seconds = n_steps * len(across) * (3e-8 + 2e-10 * across.shape[1])
     map_threads(run, jobs, thread_count(n_threads), seconds, "Sweeping", n_steps)
     return spins.astype(np.int8), gained
@@ -65,11 +67,12 @@ def _most_rise(slopes: Array, pulls: Array, sign: np.float32) -> float:
 @kernel
 def _sweep(
     all_spins: Array, all_fields: Array, own_fields: Array, across: Array, pulls: Array,
-    stretches: Array, among: Array, beta: float, levels: Array, rng: np.random.Generator,
+    stretches: Array, among: Array, beta: float, levels: Array, seeds: Array,
     gained: Array, watch: Watch,
 ) -> None:  # fmt: skip
     """cosh(f + c) = cosh f cosh c (1 + tanh f tanh c) refuses most flips with no exponential."""
-    scratch = np.empty((3, across.shape[1]), np.float32)
+    scratch = vectors(3 * across.shape[1] // LANES).reshape(3, across.shape[1])
+    generator, thresholds = load_generator(seeds), vectors(-(-len(across) // LANES)).ravel()
     tried, slopes, tried_slopes = scratch[0], scratch[1], scratch[2]
     for chain in range(len(all_spins)):
         spins, fields, rise = all_spins[chain], all_fields[chain], 0.0
@@ -78,11 +81,12 @@ def _sweep(
             if must_stop(watch):
                 return
             gained[chain] += (levels[k] - levels[max(k - 1, 0)]) * rise
+            generator = draw_thresholds(thresholds, generator)
             for i in range(len(spins)):
                 change, own = np.float32(-2) * spins[i], own_fields[chain, i]
                 for j in range(len(among)):
                     own += among[i, j] * spins[j]
-                needed = rng.logistic()
+                needed = thresholds[i] / LOG2_E
                 most = stretches[i] + _most_rise(slopes, pulls[i], -spins[i]) - beta * change * own
                 if levels[k] * most < needed:
                     continue

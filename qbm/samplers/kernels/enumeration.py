@@ -14,9 +14,9 @@ import math
 import numpy as np
 
 from qbm.ising import Array
-from qbm.samplers.kernels.numerics import exp_negative, magnitude
+from qbm.samplers.kernels.numerics import exp_negative
 from qbm.support.compute import inlined, kernel
-from qbm.support.lanes import LANES, Lanes, fma, lane_sum, load, splat, store, where_less
+from qbm.support.lanes import LANES, Lanes, fma, lane_sum, load, magnitude, splat, store, where_less
 from qbm.support.threads import Watch, must_stop
 
 LANE_BITS = LANES.bit_length() - 1

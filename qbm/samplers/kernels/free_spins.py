@@ -17,11 +17,10 @@ from qbm.samplers.kernels.numerics import (
     heat_bath,
     load_generator,
     log2,
-    magnitude,
 )
 from qbm.samplers.kernels.world_lines import redraw
 from qbm.support.compute import inlined, kernel
-from qbm.support.lanes import LANES, fma, lane_sum, load, splat, store, where_less
+from qbm.support.lanes import LANES, fma, lane_sum, load, magnitude, splat, store, where_less
 
 # A product of this many vectors of factors in [1, 2] stays within single precision.
 BLOCKS_PER_LOG = 32
@@ -123,13 +122,13 @@ def _draw_rings(fields: Array, tau: float, kink: float, seeds: Array) -> Array:
     local = np.zeros((n_slices, 1, LANES), np.float32)
     ring = np.zeros_like(local)
     sums, scale = np.empty((n_slices, 4, LANES), np.float32), np.float32(2 * LOG2_E * tau)
-    zero, free = np.int64(0), splat(np.float32(0))
+    zero, none = np.int64(0), splat(np.float32(0))
     for r in range(n_rows):
         for first in range(0, n_spins, LANES):
             n_used = min(LANES, n_spins - first)
             for m in range(n_slices):
                 _copy(fields[r, m, first : first + n_used], local[m, 0])
-            generator = redraw(ring, zero, local, zero, scale, kink, free, sums, generator)
+            generator = redraw(ring, zero, local, zero, scale, none, kink, none, sums, generator)
             for m in range(n_slices):
                 _copy(ring[m, 0, :n_used], spins[r, m, first:])
     return spins

@@ -6,7 +6,17 @@ import numpy as np
 
 from qbm.ising import Array
 from qbm.support.compute import inlined
-from qbm.support.lanes import Lanes, as_single, fma, load, reinterpret, splat, store, where_less
+from qbm.support.lanes import (
+    LANES,
+    Lanes,
+    as_single,
+    fma,
+    load,
+    reinterpret,
+    splat,
+    store,
+    where_less,
+)
 
 LOG2_E = 1 / math.log(2)
 Generator = tuple[Lanes, Lanes, Lanes, Lanes]
@@ -39,11 +49,6 @@ def uniform(generator: Generator) -> tuple[Lanes, Generator]:
     in_one_to_two = reinterpret(((a + d) >> 9) | 0x3F800000)
     c, d = c ^ a, d ^ b
     return in_one_to_two - (1 - 2.0**-24), (a ^ d, b ^ c, c ^ (b << 9), (d << 11) | (d >> 21))
-
-
-@inlined
-def magnitude(x: Lanes) -> Lanes:
-    return where_less(x, 0.0, x * -1.0, x)
 
 
 @inlined
@@ -87,3 +92,12 @@ def heat_bath(log2_odds: Lanes, generator: Generator) -> tuple[Lanes, Generator]
     """+1 with probability 1 / (1 + 2^log2_odds), else -1, without a division."""
     draw, generator = uniform(generator)
     return where_less(fma(draw, exp2(log2_odds), draw), 1.0, 1.0, -1.0), generator
+
+
+@inlined
+def draw_thresholds(thresholds: Array, generator: Generator) -> Generator:
+    """Fill whole vectors with logistic numbers: log2 odds pass one with the heat bath's chance."""
+    for k in range(len(thresholds) // LANES):
+        draw, generator = uniform(generator)
+        store(thresholds, k, log2((splat(np.float32(1)) - draw) / draw))
+    return generator

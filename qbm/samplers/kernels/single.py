@@ -10,9 +10,9 @@ import numpy as np
 
 from qbm.ising import Array, Graph, Problem, SparseGraph
 from qbm.samplers.kernels.chains import sweep_work
-from qbm.samplers.kernels.numerics import LOG2_E, load_generator, log2, uniform
+from qbm.samplers.kernels.numerics import LOG2_E, draw_thresholds, load_generator
 from qbm.support.compute import kernel
-from qbm.support.lanes import LANES, splat, store
+from qbm.support.lanes import LANES
 from qbm.support.threads import Watch, map_threads, must_stop, thread_count
 
 _MOST_CHAINS = 2
@@ -67,9 +67,7 @@ def _anneal(
     for scale in scales:
         if must_stop(watch):
             return
-        for k in range(n_vectors):
-            draw, generator = uniform(generator)
-            store(thresholds, k, log2((splat(np.float32(1)) - draw) / draw))
+        generator = draw_thresholds(thresholds, generator)
         for k in range(len(order)):
             i = order[k]
             spin = 1 if scale * local[i] < thresholds[k] else -1

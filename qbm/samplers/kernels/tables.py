@@ -8,67 +8,76 @@ Couplings too strong for that, and anneals that give importance weights, stay in
 """
 
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from qbm.ising import Array, LayeredGraph, Problem
-from qbm.ising.squares import CHUNK, TABLE_ROWS, cut, look_up, n_blocks, tabulate, transpose
+from qbm.ising.squares import (
+    LARGEST_SUM,
+    TABLE_ROWS,
+    add_look_ups,
+    cut,
+    look_up,
+    n_blocks,
+    nearest,
+    tabulate,
+    transpose,
+)
 from qbm.samplers.kernels.numerics import (
     LOG2_E,
     heat_bath,
     load_generator,
-    magnitude,
     store_generator,
     uniform,
-)  # fmt: skip
+)
 from qbm.support.compute import inlined, kernel
 from qbm.support.lanes import (
     LANES,
     aligned,
+    as_bytes,
     as_single,
     fma,
     from_bits,
     lane_sum,
     load,
-    low_half,
+    magnitude,
     positive_bits,
-    reinterpret,
     splat,
     store,
-)  # fmt: skip
+)
 from qbm.support.threads import Watch, map_threads, must_stop, thread_count
 
 COARSEST_STEP = 2.0**-11
+CHUNK = 128  # chains whose sums (16 kB) share the first-level cache with their tables (16 kB)
 _NARROWEST_LAYER = 20
 _RUN = 32  # chains that share a random stream, however they are dealt out to threads
 _SECONDS_PER_SQUARE, _SECONDS_PER_THREAD = 4e-9, 2e-4
-_LARGEST_SUM = 2**15 - 1 - 2 * LANES  # leaves room for every coupling of two squares to round up
 
 
 class _Plan(NamedTuple):
     """Step k redraws block `targets[k]` from the pairs of squares `starts[k]` to `starts[k + 1]`.
 
     `pairs` (n, 2, 2) gives each square's index and the block of spins that it multiplies. The last
-    square, of zeros, fills an odd pair. The first `n_odd` steps are the odd layers.
+    square, of zeros, fills an odd pair. The first `n_odd` steps are the odd layers. The squares
+    that lead upwards come first, and `turned` gives the index of each one's transpose.
     """
 
     targets: Array
     starts: Array
     pairs: Array
     n_odd: int
+    turned: Array
 
 
 def suits(problem: Problem, n_reads: int) -> bool:
-    graph = problem.graph
-    return (
-        isinstance(graph, LayeredGraph)
-        and graph.n_edges > 0
-        and min(size for size in graph.sizes if size) >= _NARROWEST_LAYER
-        and problem.n_groups == 1
-        and problem.batch * n_reads >= 8
-    )
+    graph, n_chains = problem.graph, problem.batch * n_reads
+    if not (isinstance(graph, LayeredGraph) and graph.n_edges and problem.n_groups == 1):
+        return False
+    is_long = graph.n_edges * n_chains >= 2**19  # enough to repay blocks that are half empty
+    narrowest = min(filter(None, graph.sizes))
+    return n_chains >= 8 and narrowest >= _NARROWEST_LAYER * (0.7 if is_long else 1)
 
 
 @lru_cache(maxsize=16)
@@ -86,7 +95,9 @@ def _plan(graph: LayeredGraph) -> _Plan:
     starts = np.cumsum([0, *map(len, even)]) // 2
     pairs = np.reshape([term for own in even for term in own], (-1, 2, 2))
     first, second, third = (np.array(part, np.uint32) for part in (list(terms), starts, pairs))
-    return _Plan(first, second, third, sum(counts[1::2]))
+    places = {ends: len(upwards) + k for k, ends in enumerate(downwards)}
+    turned = np.array([places[source, target] for target, source in upwards])
+    return _Plan(first, second, third, sum(counts[1::2]), turned)
 
 
 def _squares(
@@ -95,39 +106,33 @@ def _squares(
     """The couplings (squares, source spin, target spin), and the unit that they are in."""
     graph = problem.graph
     assert isinstance(graph, LayeredGraph)
-    shapes = list(pairwise(map(n_blocks, graph.sizes)))
-    ends = np.cumsum([0, *(a * b for a, b in shapes)]).tolist()
-    half, unit = ends[-1], 1.0
-    squares = aligned(2 * half + 1, LANES, zeros=False)
-    turned = np.empty(half, np.int64)
-    for block, (a, b), (first, end) in zip(
-        graph.blocks(problem.couplings[0]), shapes, pairwise(ends), strict=True
-    ):
-        cut(block, squares[first:end])
-        turned[first:end] = half + np.arange(first, end).reshape(a, b).T.ravel()
-    if may_round:
-        step = _largest_sum(squares, turned, plan.pairs, aligned(len(squares))) / _LARGEST_SUM
-        if step > 1e-30 and problem.beta * step <= COARSEST_STEP:
-            exact, unit = squares, step
-            squares = aligned(len(exact), LANES, dtype=np.int16, zeros=False)
-            seeds = rng.bit_generator.random_raw(2 * LANES).view(np.uint32)
-            _round(exact[:half], np.float32(1 / step), seeds, squares)
-    _turn(squares, turned, aligned(LANES, dtype=squares.dtype))
+    blocks = [cut(block).reshape(-1, LANES, LANES) for block in graph.blocks(problem.couplings[0])]
+    upwards, unit = blocks[0] if len(blocks) == 1 else np.concatenate(blocks), 1.0
+    n_squares = 2 * len(upwards) + 1
+    step = _largest_sum(upwards, plan, aligned(n_squares)) / LARGEST_SUM if may_round else 0.0
+    if step > 1e-30 and problem.beta * step <= COARSEST_STEP:
+        squares, unit = aligned(n_squares, LANES, dtype=np.int16, zeros=False), step
+        seeds = rng.bit_generator.random_raw(2 * LANES).view(np.uint32)
+        _round(upwards, np.float32(1 / step), seeds, squares)
+    else:
+        squares = aligned(n_squares, LANES, zeros=False)
+        squares[: len(upwards)] = upwards
+    _turn(squares, plan.turned, aligned(LANES, dtype=squares.dtype))
     squares[-1] = 0
     return squares, unit
 
 
 @kernel
-def _largest_sum(squares: Array, turned: Array, pairs: Array, sizes: Array) -> float:
+def _largest_sum(upwards: Array, plan: _Plan, sizes: Array) -> float:
     """The largest field that any pair of squares can give."""
-    for k in range(len(turned)):
+    for k in range(len(upwards)):
         columns = splat(np.float32(0))
         for row in range(LANES):
-            size = magnitude(load(squares[k], row))
-            columns, sizes[turned[k], row] = columns + size, lane_sum(size)
+            size = magnitude(load(upwards[k], row))
+            columns, sizes[plan.turned[k], row] = columns + size, lane_sum(size)
         store(sizes, k, columns)
     largest = np.float32(0)
-    for pair in pairs:
+    for pair in plan.pairs:
         for lane in range(LANES):
             largest = max(largest, sizes[pair[0, 0], lane] + sizes[pair[1, 0], lane])
     return float(largest)
@@ -139,9 +144,7 @@ def _round(squares: Array, scale: np.float32, seeds: Array, rounded: Array) -> N
     generator = load_generator(seeds)
     for row in range(len(squares) * LANES):
         draw, generator = uniform(generator)
-        # Adding 1.5 * 2^23 leaves the nearest integer in the lowest bits.
-        shifted = fma(load(squares, row), scale, draw - 0.5) + 12582912.0
-        store(rounded, row, low_half(reinterpret(shifted)))
+        store(rounded, row, nearest(fma(load(squares, row), scale, draw - 0.5)))
 
 
 @kernel
@@ -164,7 +167,7 @@ def anneal_by_tables(
     assert isinstance(graph, LayeredGraph)
     plan, n_chains = _plan(graph), len(spins)
     squares, unit = _squares(problem, plan, not len(bases), rng)
-    firsts = LANES * np.cumsum([0, *map(n_blocks, graph.sizes)])
+    firsts = accumulate((LANES * n_blocks(size) for size in graph.sizes), initial=0)
     places = [slice(first, first + size) for first, size in zip(firsts, graph.sizes, strict=False)]
 
     def padded(values: Array) -> Array:
@@ -197,10 +200,19 @@ def anneal_by_tables(
     )
     n_steps = len(levels) * sum(len(share[:: CHUNK // _RUN]) for share in shares)
     map_threads(run, shares, thread_count(n_threads), seconds, "Sweeping", n_steps)
-    signs = 2 * np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(np.int8) - 1
     for layer, place in zip(graph.layers, places, strict=True):
-        spins[:, layer] = signs[:, place]
+        _unpack(words, place.start // LANES, spins, layer.start, layer.stop)
     return work
+
+
+@kernel
+def _unpack(words: Array, first_word: int, spins: Array, start: int, stop: int) -> None:
+    for chain in range(len(spins)):
+        own = spins[chain, start:stop]
+        for k in range(len(own) // LANES):
+            store(own, k, as_bytes(from_bits(words[chain, first_word + k])))
+        for i in range(len(own) // LANES * LANES, len(own)):
+            own[i] = 2 * (words[chain, first_word + i // LANES] >> i % LANES & 1) - 1
 
 
 @inlined
@@ -213,9 +225,7 @@ def _add_pair(
         if is_new:
             tabulate(squares[pair[0, 0]], tables[0])
             tabulate(squares[pair[1, 0]], tables[1])
-        for chain in range(len(first)):
-            field = look_up(tables[0], first[chain]) + look_up(tables[1], second[chain])
-            store(sums, chain, fma(as_single(field), unit, load(sums, chain)))
+        add_look_ups(tables, first, second, unit, sums[: len(first)])
         return
     for k in range(1 if is_single else 2):
         own = words[pair[k, 1]]

@@ -9,9 +9,12 @@ run backward round the ring, then the slices are drawn forward. Unlike single fl
 freeze as gamma goes to 0, where it becomes the classical heat bath.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from qbm.ising import Array, Problem
+from qbm.samplers.kernels.anneal import energy, split_fields
 from qbm.samplers.kernels.chains import gather, run_chunks, scatter
 from qbm.samplers.kernels.numerics import LOG2_E, Generator, exp2, load_generator, uniform
 from qbm.samplers.kernels.tiles import TILE, Tiles, tile, tile_fields
@@ -35,48 +38,50 @@ def anneal_world_lines(
     initial: Array | None = None,
     measured: Array | None = None,
     n_threads: int | None = None,
-) -> Array:
-    """Sweep k runs at `levels[k]` times the classical energy and the field `gammas[k]`.
+    base: Array | None = None,
+) -> tuple[Array, Array]:
+    """Sweep k runs at the level `levels[k]` of the classical energy, and the field `gammas[k]`.
 
     `initial` (batch, n_reads, any number of slices, n_spins) is stretched over the slices. Where
     `measured` (batch, n_spins) is +-1, the first slice is held at that value, which conditions on
-    that outcome of a measurement. Returns (batch, n_reads, n_slices, n_spins).
+    that outcome of a measurement. Returns slices (batch, n_reads, n_slices, n_spins), and log
+    weights. Levels, `base` and weights are as in `anneal`, with E the mean over the slices.
     """
     n_spins, tau = problem.n_spins, problem.beta / n_slices
     slices = np.zeros((problem.batch, n_reads, n_slices, n_spins), np.int8)
     if initial is not None:
         slices[:] = initial[:, :, np.arange(n_slices) * initial.shape[2] // n_slices]
-    scales = np.array(2 * LOG2_E * tau * levels, np.float32)
+    levels, work = np.array(levels, np.float32), np.zeros((problem.batch * n_reads, 1), np.float32)
     kink_weights = np.array(kink_weight(tau * gammas), np.float32)
     tiles, couplings = tile(problem.graph, problem.couplings)
-    fields = np.array(problem.fields, np.float32, order="C")
+    fields, bases = split_fields(replace(problem, beta=tau), base)
     pins = np.zeros_like(fields) if measured is None else np.array(measured, np.float32, order="C")
     states = slices.reshape(problem.batch * n_reads, n_slices * n_spins)
 
     def run(chunks: Array, seeds: Array, watch: Watch) -> None:
         _anneal(
-            chunks, seeds, tiles, couplings, fields, pins, scales, kink_weights, states,
-            aligned(n_slices, n_spins), aligned(2, n_spins), aligned(n_slices, TILE),
+            chunks, seeds, tiles, couplings, fields, bases, pins, float(tau), levels, kink_weights,
+            states, work, aligned(n_slices, n_spins), aligned(3, n_spins), aligned(n_slices, TILE),
             aligned(n_slices, 4), aligned(4, dtype=np.uint32), watch,
         )  # fmt: skip
 
     run_chunks(run, problem, n_reads, 2 * len(levels) * n_slices, rng, n_threads, len(levels))
-    return slices
+    return slices, np.multiply(work, -tau, dtype=float).reshape(problem.batch, n_reads)
 
 
 @inlined
 def redraw(
-    spins: Array, i: int, local: Array, k: int, scale: float, kink: float, pin: Lanes,
-    sums: Array, generator: Generator,
+    spins: Array, i: int, local: Array, k: int, scale: float, base: Lanes, kink: float,
+    pin: Lanes, sums: Array, generator: Generator,
 ) -> Generator:  # fmt: skip
-    """Redraw spin i's world line, whose field in slice m is `local[m, k]`."""
+    """Redraw spin i's world line, whose log2 odds in slice m are `scale * local[m, k] + base`."""
     n_slices, n_spins = spins.shape[:2]
     # The weight of slices m onward given that slice m is up or down, and the ring closes up (_u)
     # or down (_d).
     up_u = down_d = splat(np.float32(1))
     up_d = down_u = splat(np.float32(0))
     for m in range(n_slices - 1, -1, -1):
-        odds = exp2(load(local, m * local.shape[1] + k) * scale)
+        odds = exp2(fma(load(local, m * local.shape[1] + k), scale, base))
         up_u, down_u = fma(down_u, kink, up_u), fma(up_u, kink, down_u) * odds
         up_d, down_d = fma(down_d, kink, up_d), fma(up_d, kink, down_d) * odds
         norm = splat(np.float32(1)) / ((up_u + down_u) + (up_d + down_d))
@@ -106,10 +111,13 @@ def _anneal(
     tiles: Tiles,
     all_couplings: Array,
     all_fields: Array,
+    bases: Array,
     all_pins: Array,
-    scales: Array,
+    tau: float,
+    levels: Array,
     kink_weights: Array,
     states: Array,
+    works: Array,
     spins: Array,
     scratch: Array,
     local: Array,
@@ -117,7 +125,7 @@ def _anneal(
     lane_seeds: Array,
     watch: Watch,
 ) -> None:
-    fields, pins = scratch[0], scratch[1]
+    fields, pins, base = scratch[0], scratch[1], scratch[2]
     flat = spins.reshape(-1, spins.shape[2])
     n_reads, one = len(states) // len(all_fields), np.int64(1)
     for c in range(len(chunks)):
@@ -126,17 +134,26 @@ def _anneal(
         gather(all_fields, first, count, n_reads, fields)
         gather(all_pins, first, count, n_reads, pins)
         gather(states, first, count, one, flat)
-        generator = load_generator(lane_seeds)
-        for step in range(len(scales)):
+        if len(bases):
+            gather(bases, first, count, n_reads, base)
+        generator, work = load_generator(lane_seeds), splat(np.float32(0))
+        for step in range(len(levels)):
             if must_stop(watch):
                 return
+            scale = np.float32(2 * LOG2_E * tau * levels[step])
             for t in range(len(tiles.bounds) - 1):
                 for m in range(len(spins)):
                     tile_fields(tiles, t, couplings, fields, spins[m], local[m])
                 for place in range(tiles.bounds[t], tiles.bounds[t + 1]):
                     i, k = np.int64(tiles.order[place]), np.int64(place - tiles.bounds[t])
                     generator = redraw(
-                        spins, i, local, k, scales[step], kink_weights[step], load(pins, i),
+                        spins, i, local, k, scale, load(base, i), kink_weights[step], load(pins, i),
                         sums, generator,
                     )  # fmt: skip
+            if len(bases) and step + 1 < len(levels):
+                for m in range(len(spins)):
+                    own = energy(tiles, couplings, fields, spins[m], local[0])
+                    work = fma(own, levels[step + 1] - levels[step], work)
+        store(sums, 0, work)
+        scatter(sums[0], first, count, works)
         scatter(flat, first, count, states)
