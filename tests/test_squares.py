@@ -1,5 +1,7 @@
 """Products by look-ups, which only large matrices reach."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
@@ -9,13 +11,15 @@ from qbm.ising import LayeredGraph, squares
 @pytest.mark.parametrize("shape", [(128, 784, 50), (301, 33, 129), (64, 128, 128)])
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("signs_first", [True, False])
-def test_a_product_with_signs_is_numpys(shape, order, signs_first, rng, monkeypatch):
-    signs = np.array(rng.choice([-1, 1], shape[:2]), np.float32, order=order)
-    matrix = np.array(rng.normal(size=shape[1:]), np.float32, order=order)
+@pytest.mark.parametrize(("dtype", "error"), [(np.float32, 2e-4), (np.float64, 1e-12)])
+def test_a_product_with_signs_is_numpys(shape, order, signs_first, dtype, error, rng, monkeypatch):
+    signs = np.array(rng.choice([-1, 1], shape[:2]), dtype, order=order)
+    matrix = np.array(rng.normal(size=shape[1:]), dtype, order=order)
     left, right = (signs, matrix) if signs_first else (matrix.T, signs.T)
     truth = left.astype(float) @ right
-    monkeypatch.delattr(np, "matmul")
-    np.testing.assert_allclose(squares.matmul(left, right), truth, atol=2e-4)
+    monkeypatch.setattr(squares, "_multiply", by_tables := Mock(wraps=squares._multiply))
+    np.testing.assert_allclose(squares.matmul(left, right), truth, rtol=0, atol=error)
+    by_tables.assert_called_once()
 
 
 @pytest.mark.parametrize("value", [0.0, 0.999, -2.0, np.nan])
@@ -23,6 +27,12 @@ def test_one_value_that_is_no_sign_is_not_taken_for_one(value, rng):
     signs, matrix = np.ones((130, 100), np.float32), rng.normal(size=(100, 100))
     signs[-1, -1] = value
     np.testing.assert_allclose(squares.matmul(signs, matrix), signs @ matrix, atol=1e-4)
+
+
+def test_nearly_a_sign_is_none_in_double_precision(rng):
+    signs, matrix = np.ones((130, 100)), rng.normal(size=(100, 100))
+    signs[-1, -1] -= 1e-9
+    np.testing.assert_allclose(squares.matmul(signs, matrix), signs @ matrix, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("grey", [0, 1])

@@ -14,13 +14,12 @@ from numpy.typing import NDArray
 from qbm.support.compute import inlined, kernel
 from qbm.support.lanes import (
     LANES,
-    as_single,
+    converted,
     fma,
     interleaved,
     lane_sum,
     load,
     load_at,
-    low_half,
     magnitude,
     positive_bits,
     reinterpret,
@@ -46,18 +45,19 @@ def n_blocks(size: int) -> int:
 def matmul(left: Array, right: Array, out: Array | None = None, may_round: bool = False) -> Array:
     """`left @ right` in the precision of `left`, for matrices or stacks of them.
 
-    It is several times as fast for large matrices in single precision, if either holds only -1
-    and 1. `out` must be contiguous. If it `may_round`, it does so in a rough `Fixed` context.
+    It is several times as fast for large matrices, if either holds only -1 and 1. `out` must be
+    contiguous. If it `may_round`, it does so in a rough `Fixed` context.
     """
     if left.size * right.shape[-1] >= _FEWEST_PRODUCTS and _suits(left, right):
         n_rows, n_columns = left.shape[-2], right.shape[-1]
         first, second = left[(0,) * (left.ndim - 2)], right[(0,) * (right.ndim - 2)]
         for signs, matrix, turned in ((first, second, False), (second.T, first.T, True)):
-            if (words := words_of(signs)) is not None:
+            if (words := words_of(signs, left.dtype)) is not None:
                 shape = (1,) * (max(left.ndim, right.ndim) - 2) + (n_rows, n_columns)
-                out = np.empty(shape, np.float32) if out is None else out
+                out = np.empty(shape, left.dtype) if out is None else out
                 rounds = bool(may_round and (fixed := _FIXED.get(None)) and fixed.is_rough)
-                _multiply(words, cut(matrix), out.reshape(n_rows, n_columns), turned, rounds)
+                squares = cut(matrix, left.dtype)
+                _multiply(words, squares, out.reshape(n_rows, n_columns), turned, rounds)
                 return out
     return np.matmul(left, right.astype(left.dtype, copy=False), out=out)
 
@@ -65,7 +65,7 @@ def matmul(left: Array, right: Array, out: Array | None = None, may_round: bool 
 def _suits(left: Array, right: Array) -> bool:
     (n_rows, n_terms), n_columns = left.shape[-2:], right.shape[-1]
     return (
-        left.dtype == np.float32
+        left.dtype in (np.float32, np.float64)
         and min(n_rows, n_terms, n_columns) >= _NARROWEST
         and left.size + right.size == (n_rows + n_columns) * n_terms
     )
@@ -105,21 +105,21 @@ class Fixed:
 _FIXED = ContextVar[Fixed]("fixed")
 
 
-def cut(matrix: Array) -> Array:
-    """(column blocks, row blocks, LANES, LANES) in single precision, padded with zeros."""
+def cut(matrix: Array, dtype: np.dtype[Any]) -> Array:
+    """(column blocks, row blocks, LANES, LANES), padded with zeros."""
     if not ((fixed := _FIXED.get(None)) and np.may_share_memory(matrix, fixed.couplings)):
-        return _cut(*_by_rows(matrix))
-    if (key := (matrix.ctypes.data, matrix.shape, matrix.strides)) not in fixed.cuts:
-        fixed.cuts[key] = _cut(*_by_rows(matrix))
+        return _cut(*_by_rows(matrix), dtype)
+    if (key := (matrix.ctypes.data, matrix.shape, matrix.strides, dtype)) not in fixed.cuts:
+        fixed.cuts[key] = _cut(*_by_rows(matrix), dtype)
     return fixed.cuts[key]
 
 
-def words_of(signs: Array) -> Array | None:
+def words_of(signs: Array, dtype: np.dtype[Any]) -> Array | None:
     """(blocks, rows), with a bit set for each 1; or `None` unless all values are -1 or 1."""
     if abs(signs[0, 0]) != 1:
         return None
     words = np.empty((n_blocks(signs.shape[1]), len(signs)), np.uint32)
-    return words if _pack(*_by_rows(signs), words) else None
+    return words if _pack(*_by_rows(signs), words, dtype) else None
 
 
 @inlined
@@ -144,9 +144,9 @@ def _read(matrix: Array, top: int, left: int, square: Array, padding: float) -> 
     width = min(LANES, matrix.shape[1] - left)
     for k in range(LANES):
         if top + k < len(matrix) and width == LANES:
-            store(square, k, as_single(load_at(matrix, top + k, left)))
+            store(square, k, converted(load_at(matrix, top + k, left), square.dtype))
             continue
-        store(square, k, splat(np.float32(padding)))
+        store(square, k, splat(square.dtype.type(padding)))
         for lane in range(width if top + k < len(matrix) else 0):
             square[k, lane] = matrix[top + k, left + lane]
 
@@ -164,11 +164,11 @@ def write(square: Array, matrix: Array, top: int, left: int) -> None:
 
 
 @kernel
-def _cut(matrix: Array, turned: bool) -> Array:
+def _cut(matrix: Array, turned: bool, dtype: Any) -> Array:
     down, across = -(-len(matrix) // LANES), -(-matrix.shape[1] // LANES)
     counts = (down, across) if turned else (across, down)
-    squares = vectors(down * across * LANES).reshape(*counts, LANES, LANES)
-    scratch = vectors(2 * LANES).reshape(2, LANES, LANES)
+    squares = vectors(down * across * LANES, dtype).reshape(*counts, LANES, LANES)
+    scratch = vectors(2 * LANES, squares.dtype).reshape(2, LANES, LANES)
     for i in range(down):
         for j in range(across):
             _read(matrix, LANES * i, LANES * j, scratch[0] if turned else squares[j, i], 0.0)
@@ -178,15 +178,15 @@ def _cut(matrix: Array, turned: bool) -> Array:
 
 
 @kernel
-def _pack(signs: Array, turned: bool, words: Array) -> bool:
-    scratch = vectors(3 * LANES).reshape(3, LANES, LANES)
+def _pack(signs: Array, turned: bool, words: Array, dtype: Any) -> bool:
+    scratch = vectors(3 * LANES, dtype).reshape(3, LANES, LANES)
     for i in range(-(-len(signs) // LANES)):
         for j in range(-(-signs.shape[1] // LANES)):
             _read(signs, LANES * i, LANES * j, scratch[0], 1.0)
             if turned:
                 transpose(scratch[0], scratch[1], scratch[2])
             square, block, top = (scratch[1], i, j) if turned else (scratch[0], j, i)
-            misses = splat(np.float32(0))
+            misses = splat(scratch.dtype.type(0))
             for k in range(min(LANES, words.shape[1] - LANES * top)):
                 row = load(square, k)
                 words[block, LANES * top + k] = positive_bits(row)
@@ -228,22 +228,22 @@ def add_look_ups(tables: Array, first: Array, second: Array, units: Any, sums: A
     """From two tables of integers, for a word of each for every row of `sums`."""
     for row in range(len(sums)):
         total = look_up(tables[0], first[row]) + look_up(tables[1], second[row])
-        store(sums, row, fma(as_single(total), units, load(sums, row)))
+        store(sums, row, fma(converted(total, sums.dtype), units, load(sums, row)))
 
 
 @inlined
 def nearest(vector: Any) -> Any:
     """As 16-bit integers. Adding 1.5 * 2^23 leaves the nearest in the lowest bits."""
-    return low_half(reinterpret(vector + 12582912.0))
+    return converted(reinterpret(converted(vector, np.float32) + 12582912.0), np.int16)
 
 
 @inlined
 def _rounded(squares: Array, pair: Array) -> Any:
     """Set `pair` to two squares, in a unit for each lane in which no sum can overflow."""
-    sizes = splat(np.float32(1e-30))
+    sizes = splat(squares.dtype.type(1e-30))
     for row in range(2 * LANES):
         sizes = sizes + magnitude(load(squares, row))
-    scales = splat(np.float32(LARGEST_SUM)) / sizes
+    scales = splat(squares.dtype.type(LARGEST_SUM)) / sizes
     for row in range(2 * LANES):
         store(pair, row, nearest(load(squares, row) * scales))
     return sizes * (1 / LARGEST_SUM)
@@ -251,15 +251,15 @@ def _rounded(squares: Array, pair: Array) -> Any:
 
 @kernel
 def _multiply(words: Array, squares: Array, out: Array, turned: bool, rounds: bool) -> None:
-    table, sums = vectors(TABLE_ROWS), vectors(_ROWS_PER_TABLE)
-    tables = table.view(np.int16).reshape(2, TABLE_ROWS, LANES)
+    table, sums = vectors(TABLE_ROWS, out.dtype), vectors(_ROWS_PER_TABLE, out.dtype)
+    tables = vectors(2 * TABLE_ROWS, np.int16).reshape(2, TABLE_ROWS, LANES)
     pair, n_paired = np.empty((2, LANES, LANES), np.int16), len(words) // 2 * 2 * rounds
-    scratch = vectors(2 * LANES).reshape(2, LANES, LANES)
+    scratch = vectors(2 * LANES, squares.dtype).reshape(2, LANES, LANES)
     for first in range(0, words.shape[1], len(sums)):
         n_rows = min(len(sums), words.shape[1] - first)
         for target in range(len(squares)):
             for row in range(n_rows):
-                store(sums, row, splat(np.float32(0)))
+                store(sums, row, splat(sums.dtype.type(0)))
             for source in range(0, n_paired, 2):
                 units = _rounded(squares[target, source : source + 2], pair)
                 tabulate(pair[0], tables[0])

@@ -42,15 +42,15 @@ def aligned(*shape: int, dtype: Any = np.float32, zeros: bool = True) -> NDArray
     """An array (*shape, LANES) that starts on a cache line, so that no load spans two."""
     n_bytes = math.prod(shape) * LANES * np.dtype(dtype).itemsize
     buffer = (np.zeros if zeros else np.empty)(n_bytes + 64, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(buffer)) % 64
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(buffer.data)) % 64
     return np.ndarray((*shape, LANES), dtype, buffer, start)
 
 
 @numba.njit(no_cpython_wrapper=True)
-def vectors(count: int) -> NDArray[np.float32]:
-    """`aligned(count, zeros=False)` inside a kernel."""
-    buffer = np.empty(count * LANES + 16, np.float32)
-    start = (64 - np.int64(buffer.ctypes.data) % 64) // 4
+def vectors(count: int, dtype: Any) -> NDArray[Any]:
+    """`aligned(count, dtype=dtype, zeros=False)` inside a kernel."""
+    buffer = np.empty((count + 1) * LANES, dtype)
+    start = -np.int64(buffer.ctypes.data) % 64 // buffer.itemsize
     return buffer[start : start + count * LANES].reshape(count, LANES)
 
 
@@ -156,37 +156,18 @@ def store_at(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> An
 
 
 @intrinsic
-def as_single(typing: Any, vector: Any) -> Any:
-    """Floats, or integers taken as signed, as floats in single precision."""
-    result = _Vector(types.float32)
+def converted(typing: Any, vector: Any, dtype: Any) -> Any:
+    """To another type. Integers are taken as signed, and may only be narrowed to their low bits."""
+    result = _Vector(dtype.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        convert = builder.fptrunc if isinstance(vector.dtype, types.Float) else builder.sitofp
-        return convert(values[0], context.get_value_type(result))
+        source, target = (isinstance(kind.dtype, types.Float) for kind in (vector, result))
+        widens = result.dtype.bitwidth > vector.dtype.bitwidth
+        to_float = ("fpext" if widens else "fptrunc") if source else "sitofp"
+        name = to_float if target else "fptosi" if source else "trunc"
+        return getattr(builder, name)(values[0], context.get_value_type(result))
 
-    return result(vector), generate
-
-
-@intrinsic
-def as_bytes(typing: Any, vector: Any) -> Any:
-    """Floats that are small whole numbers, as signed bytes."""
-    result = _Vector(types.int8)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.fptosi(values[0], context.get_value_type(result))
-
-    return result(vector), generate
-
-
-@intrinsic
-def low_half(typing: Any, vector: Any) -> Any:
-    """The lowest 16 bits of each integer, as a signed number."""
-    result = _Vector(types.int16)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.trunc(values[0], context.get_value_type(result))
-
-    return result(vector), generate
+    return result(vector, dtype), generate
 
 
 @intrinsic

@@ -71,8 +71,9 @@ def _sweep(
     gained: Array, watch: Watch,
 ) -> None:  # fmt: skip
     """cosh(f + c) = cosh f cosh c (1 + tanh f tanh c) refuses most flips with no exponential."""
-    scratch = vectors(3 * across.shape[1] // LANES).reshape(3, across.shape[1])
-    generator, thresholds = load_generator(seeds), vectors(-(-len(across) // LANES)).ravel()
+    scratch = vectors(3 * across.shape[1] // LANES, np.float32).reshape(3, across.shape[1])
+    thresholds = vectors(-(-len(across) // LANES), np.float32).ravel()
+    generator = load_generator(seeds)
     tried, slopes, tried_slopes = scratch[0], scratch[1], scratch[2]
     for chain in range(len(all_spins)):
         spins, fields, rise = all_spins[chain], all_fields[chain], 0.0

@@ -9,7 +9,7 @@ from qbm.support.compute import inlined
 from qbm.support.lanes import (
     LANES,
     Lanes,
-    as_single,
+    converted,
     fma,
     load,
     reinterpret,
@@ -72,7 +72,7 @@ def log2(x: Lanes) -> Lanes:
     rest = reinterpret((bits & 0x7FFFFF) + _ROOT_HALF)  # from the root of 1/2 to that of 2
     s = (rest - 1.0) / (rest + 1.0)
     series = fma(fma(fma(s * s, 1 / 7, 1 / 5), s * s, 1 / 3), s * s, 1.0)
-    return fma(s * series, 2 * LOG2_E, as_single(bits >> 23) - 127.0)
+    return fma(s * series, 2 * LOG2_E, converted(bits >> 23, np.float32) - 127.0)
 
 
 @inlined

@@ -36,8 +36,7 @@ from qbm.support.compute import inlined, kernel
 from qbm.support.lanes import (
     LANES,
     aligned,
-    as_bytes,
-    as_single,
+    converted,
     fma,
     from_bits,
     lane_sum,
@@ -106,7 +105,8 @@ def _squares(
     """The couplings (squares, source spin, target spin), and the unit that they are in."""
     graph = problem.graph
     assert isinstance(graph, LayeredGraph)
-    blocks = [cut(block).reshape(-1, LANES, LANES) for block in graph.blocks(problem.couplings[0])]
+    matrices = graph.blocks(problem.couplings[0])
+    blocks = [cut(matrix, np.dtype(np.float32)).reshape(-1, LANES, LANES) for matrix in matrices]
     upwards, unit = blocks[0] if len(blocks) == 1 else np.concatenate(blocks), 1.0
     n_squares = 2 * len(upwards) + 1
     step = _largest_sum(upwards, plan, aligned(n_squares)) / LARGEST_SUM if may_round else 0.0
@@ -210,7 +210,7 @@ def _unpack(words: Array, first_word: int, spins: Array, start: int, stop: int) 
     for chain in range(len(spins)):
         own = spins[chain, start:stop]
         for k in range(len(own) // LANES):
-            store(own, k, as_bytes(from_bits(words[chain, first_word + k])))
+            store(own, k, converted(from_bits(words[chain, first_word + k]), np.int8))
         for i in range(len(own) // LANES * LANES, len(own)):
             own[i] = 2 * (words[chain, first_word + i // LANES] >> i % LANES & 1) - 1
 
@@ -232,7 +232,7 @@ def _add_pair(
         if is_new:
             tabulate(squares[pair[k, 0]], tables[0])
         for chain in range(len(own)):
-            field = as_single(look_up(tables[0], own[chain]))
+            field = converted(look_up(tables[0], own[chain]), np.float32)
             store(sums, chain, fma(field, unit, load(sums, chain)))
 
 
