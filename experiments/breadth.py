@@ -12,6 +12,7 @@ import time
 import tracemalloc
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import workloads
@@ -82,6 +83,7 @@ def work(name, factors, seed):
 
 def mistakes():
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        Path("ragged.csv").write_text("a,b\n1,2\n3,4,5\n")
         for words in workloads.MISTAKES:
             yield {"command": f"qbm {words}", "seconds": run_command(words.split(), status=2)[0]}
 

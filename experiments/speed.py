@@ -30,7 +30,7 @@ import qbm
 from qbm import plots
 from qbm.study import Study, Trial
 
-OUR_GRID = ("gibbs", 0.02), ("gibbs", 0.06), ("gibbs", 0.15), ("sa", 0.05)
+OUR_GRID = ("gibbs", 0.02), ("gibbs", 0.06), ("gibbs", 0.15), ("sa", 0.05), ("sa", 0.2), ("sa", 0.4)
 OUR_LENGTHS = (25, 50, 75, 100, 150, 200, 300, 400, 600, 800, 1200, 1600, 2400, 3200, 6400)
 
 
@@ -44,6 +44,7 @@ class Settings:
     datasets: tuple[str, ...] = ("digits", "plants", "mnist")
     hidden_sizes: tuple[int, ...] = (16,)
     peer_seconds: float = 3.0  # of training, for each setting; three times that for wide rows
+    n_training_seeds: int = 3
     quantum_cells: tuple[int, ...] = (2, 8)
     cold_start: bool = True
 
@@ -52,7 +53,8 @@ PRESETS = {
     "quick": {
         "cases": ("RBM 32x32",),
         "datasets": ("digits",),
-        "peer_seconds": 0.5,
+        "peer_seconds": 0.3,
+        "n_training_seeds": 1,
         "quantum_cells": (1,),
         "cold_start": False,
     },
@@ -90,7 +92,8 @@ def grid(s):
     ):
         seconds = s.peer_seconds * (3 if qbm.data.load(data).train.shape[1] > 500 else 1)
         own = {"data": data, "n_hidden": n_hidden, "source": source, "allowed": seconds}
-        yield Trial(training, 5 * seconds, **own, seed=s.seed)
+        for seed in range(s.seed, s.seed + s.n_training_seeds):
+            yield Trial(training, 8 * seconds, **own, seed=seed)
     yield Trial(growth, 3, sampler=s.sampler, seed=s.seed)
     yield Trial(overhead, 15, seed=s.seed)
     yield Trial(machine, 30, cold_start=s.cold_start)
@@ -177,18 +180,27 @@ def training(data, n_hidden, source, allowed, seed):
     theirs = min((r for r in tried if r["log_likelihood"] > best - 0.05), key=itemgetter("seconds"))
     warnings.filterwarnings("ignore", "The model misses")  # as the shortest fits must
     qbm.RBM(n_hidden, sampler="sa", n_updates=20).fit(rows.train)  # compiles
+    ours = quickest_fit(rows.train, validation, n_hidden, theirs["log_likelihood"], seed)
+    return theirs | ours | {"times_as_fast": theirs["seconds"] / ours["our_seconds"]}
+
+
+def quickest_fit(train, validation, n_hidden, goal, seed):
+    """Each setting's fits grow until one reaches the goal, or is slower than one that has."""
+    best, last = {"our_seconds": np.inf}, dict.fromkeys(OUR_GRID, 0.0)
     for n_updates, (sampler, rate) in itertools.product(OUR_LENGTHS, OUR_GRID):
+        if last[sampler, rate] >= best["our_seconds"]:
+            continue
         model = qbm.RBM(n_hidden, sampler=f"{sampler}:n_threads=1", n_updates=n_updates)
-        model.set_params(learning_rate=rate, random_state=seed).fit(rows.train)
-        if (score := model.score(validation)) >= theirs["log_likelihood"]:
-            break
-    ours = timed(lambda: model.fit(rows.train), 3)["seconds"]
-    return theirs | {
-        "our_log_likelihood": score,
-        "our_seconds": ours,
-        "our_settings": f"{sampler}, rate {rate}, {n_updates} updates",
-        "times_as_fast": theirs["seconds"] / ours if score >= theirs["log_likelihood"] else np.nan,
-    }
+        fit = partial(model.set_params(learning_rate=rate, random_state=seed).fit, train)
+        started = time.process_time()
+        fit()
+        last[sampler, rate] = time.process_time() - started
+        if (score := model.score(validation)) >= goal:
+            seconds = last[sampler, rate] = timed(fit, 3)["seconds"]
+            found = {"our_log_likelihood": score, "our_seconds": seconds}
+            found["our_settings"] = f"{sampler}, rate {rate}, {n_updates} updates"
+            best = min(best, found, key=itemgetter("our_seconds"))
+    return best
 
 
 def growth(sampler, seed):
@@ -293,7 +305,10 @@ def report(settings, results):
     ]
     yield "sampling", table[[*shown, "moment_error", "sampling_noise"]]
     for name in [name for name in results.names if name != "classical"]:
-        yield f"{name}-table", results[name].drop(columns="seed", errors="ignore")
+        yield f"{name}-table", results[name]
+    if "training" in results.names:
+        ratios = results["training"].groupby(["data", "n_hidden", "source"], sort=False)
+        yield "training-ratios", ratios.times_as_fast.agg(["median", "min", "max"]).reset_index()
     n = len(settings.cases)
     figure, axes = plots.figure(-(-n // 3), min(n, 3), "One thread, whole calls", (3.6, 2.4))
     for panel, (case, rows) in zip(

@@ -73,9 +73,9 @@ def plugin(rows, batches, n_hidden, rate, n_chains, n_sweeps):
 
 # By distribution: the trainer, and its grid of a rate, the rows and chains of a batch, and sweeps.
 TRAINERS = {
-    "scikit-learn": (scikit_learn, [(0.01, 10, 1), (0.05, 10, 1), (0.05, 100, 1), (0.2, 100, 1)]),
-    "rbms": (rbms, [(0.03, 100, 1), (0.1, 100, 1), (0.1, 100, 5), (0.3, 100, 5)]),
-    "dwave-pytorch-plugin": (plugin, [(r, 100, k) for r in (0.002, 0.01) for k in (1, 5)]),
+    "scikit-learn": (scikit_learn, [(r, n, 1) for r in (0.01, 0.05, 0.2) for n in (10, 100)]),
+    "rbms": (rbms, [(r, 100, k) for r in (0.1, 0.3, 1.0) for k in (1, 5)]),
+    "dwave-pytorch-plugin": (plugin, [(r, 100, k) for r in (5e-4, 0.002, 0.01) for k in (1, 5)]),
 }
 
 

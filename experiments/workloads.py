@@ -4,6 +4,9 @@ A workload takes its size and a generator, prepares its input, and returns our c
 a second one: a peer or plain NumPy at the same job. A command is returned as its words.
 """
 
+import contextlib
+from importlib.util import find_spec
+
 import dimod
 import networkx as nx
 import numpy as np
@@ -104,6 +107,24 @@ def _(n, rng):
     rows = clusters(n, 200, rng)[0]
     peer = BernoulliRBM(64, n_iter=1)
     return lambda: qbm.RBM(64, sampler="gibbs").partial_fit(rows), lambda: peer.fit(rows)
+
+
+@workload("RBM.resume, from the first report", 100, "columns")
+def _(n, rng):
+    rows = clusters(2000, n, rng)[0]
+
+    def interrupt(model, record):
+        raise InterruptedError
+
+    with contextlib.suppress(InterruptedError):
+        qbm.RBM(64, **SHORT).fit(rows, callbacks=[interrupt], folder=f"run{n}")
+    return lambda: qbm.load(f"run{n}/checkpoint.qbm").resume(rows)
+
+
+@workload("RBM.plan, for virtual-qpu", 20_000, "rows")
+def _(n, rng):
+    rows = clusters(n, 24, rng)[0]
+    return lambda: qbm.RBM(8, sampler="virtual-qpu:size=4", random_state=0).plan(rows)
 
 
 @workload("DBM.fit", 50, "columns")
@@ -308,6 +329,30 @@ def _(n, rng):
     )
 
 
+def torch_step(n, rng):
+    import torch
+
+    torch.set_num_threads(1)
+    rows = torch.tensor(clusters(128, 784, rng)[0], dtype=torch.float32)
+    layer = qbm.torch.Boltzmann(784, n, sampler="gibbs", random_state=0)
+    weights = (0.05 * torch.randn(784, n)).requires_grad_()
+
+    def plain():
+        chains = rows
+        with torch.no_grad():
+            for _ in range(5):
+                hidden = torch.bernoulli(torch.sigmoid(chains @ weights))
+                chains = torch.bernoulli(torch.sigmoid(hidden @ weights.T))
+        free, data = (torch.nn.functional.softplus(x @ weights).sum() for x in (chains, rows))
+        (free - data).backward()
+
+    return lambda: layer.loss(rows).backward(), plain
+
+
+if find_spec("torch"):
+    workload("the PyTorch layer's gradient", 50, "hidden units", "plain PyTorch")(torch_step)
+
+
 # Agents.
 
 
@@ -354,4 +399,5 @@ MISTAKES = (
     "train nofile.csv", "train digts", "train digits --model rbn", "train digits --sampler nael",
     "train digits --updates x", "train --resume nowhere", "compare nofile.csv",
     "evaluate nofile.qbm digits", "sample nofile.qbm", "audit nael", "reproduce isng",
+    "train ragged.csv", "sample ragged.csv", "train digits --set batch=3",
 )  # fmt: skip

@@ -1,4 +1,4 @@
-"""What every estimator shares: the settings of training, and `fit`."""
+"""What every estimator shares: `fit`, and the ways to plan and resume it."""
 
 import copy
 import warnings
@@ -6,22 +6,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
 
-from qbm.data.encoding import NUMBERS, Encoding
 from qbm.data.inputs import Inputs
-from qbm.data.learning_columns import N_BINS
-from qbm.data.rows import Rows, checked_weights
 from qbm.estimators import recipes
-from qbm.estimators.recipes import RECIPES, Course
-from qbm.estimators.reports import Reports
-from qbm.ising import Array, Estimate
-from qbm.samplers import Population, Sampler, SamplerLike
-from qbm.samplers.parameters import HoldsSampler
+from qbm.estimators.reading import Data, Reader, fingerprint
+from qbm.estimators.recipes import Course
+from qbm.ising import Estimate
+from qbm.samplers import Population, Sampler
 from qbm.samplers.registry import for_training, without_population
 from qbm.samplers.stored import Absent
 from qbm.support.archive import MODEL_FILE
@@ -29,14 +25,9 @@ from qbm.support.compute import serial_blas, working
 from qbm.support.errors import (
     BudgetError,
     InputError,
-    check_choice,
-    check_count,
-    check_flag,
-    check_number,
-    check_positive,
 )
 from qbm.support.files import PathLike
-from qbm.support.randomness import RandomState, as_seed, stream
+from qbm.support.randomness import as_seed, stream
 from qbm.support.state import State
 from qbm.training.loop import Record
 from qbm.training.planning import plan_stages, updates_within
@@ -48,66 +39,9 @@ DEFAULT_UPDATES = 2000
 Callback = Callable[[Any, Record], bool | None]
 
 
-class Data(NamedTuple):
-    """Rows of units; what each row's ln P adds to theirs; and a classifier's classes as indices."""
-
-    rows: Rows
-    log_terms: Array | float = 0.0
-    classes: Array | None = None
-
-    def only(self, indices: Array) -> "Data":
-        log_terms = np.broadcast_to(self.log_terms, self.rows.n_rows)[indices]
-        return Data(
-            self.rows.only(indices),
-            log_terms,
-            None if self.classes is None else self.classes[indices],
-        )
-
-    def weighted(self, sample_weight: Any) -> "Data":
-        weights = checked_weights(sample_weight, self.rows.n_rows)
-        return self if weights is None else self._replace(rows=self.rows.weighted(weights))
-
-
 @dataclass(eq=False, repr=False, kw_only=True)
-class Estimator(HoldsSampler, Reports):
-    """The settings of training, which every model takes.
-
-    Parameters
-    ----------
-    sampler
-        A name with optional settings (`"sa:n_reads=200"`), one of `qbm.samplers`, or any dimod
-        sampler.
-    n_updates
-        Gradient steps, whatever the number of rows. By default 2,000, and up to 14,000 while the
-        fit is far from converged; on a paid sampler, as many as fit its budget.
-    batch_size
-        Rows in each update.
-    learning_rate
-        At most 1, in 0/1 units. By default 0.04, and less for models of over 1,024 weights.
-    weight_decay
-        An L2 penalty on 0/1 weights. A classifier, or a model with categorical or Gaussian units,
-        chooses it on held-out rows. For binary units it is 2e-4, or 0.3 / rows if that is less.
-    l1_penalty
-        A penalty on the sum of the weights' sizes in 0/1 units, which takes weak ones to nearly
-        zero.
-    recipe : "whitened", "centred" or "classic"
-        "centred" is Adam on the centred gradient at a rate that falls to zero. "whitened" also
-        damps the data's strongest directions, which leaves hidden units for rare clusters.
-        "classic" is the plain gradient with momentum, at a constant rate of 0.1 by default.
-    weight_scale
-        The spread of the first weights: by default 0.05, and 0.1 in the classic recipe.
-    n_reports
-        How often in each stage `history_` gets a row, validation runs and callbacks are called.
-    patience
-        Stop after this many reports without a better validation score, and keep the best model.
-    numbers : "auto", "gaussian", "bins" or "codes"
-        What numeric columns become: Gaussian units, or categorical ones of `n_bins` bins. "auto"
-        is "gaussian", but takes an array of grey values as probabilities. "codes" makes every unit
-        binary, which any model or device can take, at the price of states that stand for no row.
-    n_bins
-        For each numeric column, with `numbers="bins"`.
-    warm_start
-        Whether `fit` goes on from the present weights, if there are any.
+class Estimator(Reader):
+    """A model that `fit` trains, in one or more stages.
 
     Attributes
     ----------
@@ -119,24 +53,7 @@ class Estimator(HoldsSampler, Reports):
         How a table's columns became units.
     """
 
-    sampler: SamplerLike = "neal"
-    n_updates: int | None = None
-    batch_size: int = 128
-    learning_rate: float | None = None
-    weight_decay: float | None = None
-    l1_penalty: float = 0.0
-    recipe: str = "whitened"
-    weight_scale: float | None = None
-    n_reports: int = 40
-    patience: int | None = None
-    numbers: str = "auto"
-    n_bins: int = N_BINS
-    warm_start: bool = False
-    random_state: RandomState = None
-
-    # Without annotations, these are no settings.
-    _n_calls = 0
-    _role = "generative"
+    _n_calls = 0  # without an annotation, it is no setting
 
     # What a model adds.
 
@@ -206,7 +123,7 @@ class Estimator(HoldsSampler, Reports):
             data = self._start(X, y, sample_weight)
             held_out = self._read_validation(validation)
             self._warn_if_unaffordable(data)
-            self._run.fingerprint = _fingerprint(data, held_out)
+            self._run.fingerprint = fingerprint(data, held_out)
             with self._run.in_new_folder(folder):
                 return self._train(data, held_out, callbacks)
         except (ValueError, TypeError, BudgetError):
@@ -237,7 +154,7 @@ class Estimator(HoldsSampler, Reports):
             )
         data = self._read(X, y, reset=False).weighted(sample_weight)
         held_out = self._read_validation(validation)
-        if _fingerprint(data, held_out) != self._run.fingerprint:
+        if fingerprint(data, held_out) != self._run.fingerprint:
             raise InputError(
                 "The training or validation data differ from those that this run began with."
                 " Restore them, or start a new run."
@@ -362,25 +279,6 @@ class Estimator(HoldsSampler, Reports):
     def _plans(self, data: Data) -> pd.DataFrame:
         return plan_stages(partial(self._stage, data=data), self._run.n_stages)
 
-    def _check_settings(self) -> None:
-        self._given_sampler()
-        check_count("batch_size", self.batch_size)
-        check_count("n_reports", self.n_reports)
-        check_number("l1_penalty", self.l1_penalty)
-        check_flag("warm_start", self.warm_start)
-        check_choice("numbers", self.numbers, NUMBERS)
-        check_choice("recipe", self.recipe, RECIPES)
-        if self.weight_decay is not None:
-            check_number("weight_decay", self.weight_decay)
-        if self.n_updates is not None:
-            check_count("n_updates", self.n_updates, low=0)
-        if self.learning_rate is not None:
-            check_positive("learning_rate", self.learning_rate, high=1)
-        if self.weight_scale is not None:
-            check_positive("weight_scale", self.weight_scale, high=10)
-        if self.patience is not None:
-            check_count("patience", self.patience)
-
     def _read_validation(self, validation: Any) -> Data | None:
         if validation is None:
             if self.patience is not None:
@@ -420,41 +318,6 @@ class Estimator(HoldsSampler, Reports):
             self._warn_of(miss, had_population=self._sampling[1])
         return self
 
-    # Input.
-
-    def _units(self, X: Any, reset: bool) -> Data:
-        if reset:
-            self._inputs = Inputs.learn(
-                type(self).__name__, X, self._role, self.numbers, self.n_bins
-            )
-        elif not hasattr(self, "_inputs"):
-            self._states()
-        return Data(*self._inputs.rows(X))
-
-    @property
-    def encoding_(self) -> Encoding | None:
-        """How a table's columns became units; `None` for an array that was units already."""
-        if not hasattr(self, "_inputs"):
-            self._states()
-        return self._inputs.encoding
-
-    @property
-    def n_features_in_(self) -> int:
-        """The number of columns in the training rows."""
-        return self._inputs.n_features
-
-    @property
-    def feature_names_in_(self) -> Array:
-        """Their names, after a fit on a DataFrame."""
-        if not self._inputs.named:
-            raise AttributeError("The model was fitted on an array, whose columns have no names.")
-        return np.array(self._inputs.names, object)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        return tags
-
     # The file.
 
     def _settings(self) -> dict[str, Any]:
@@ -473,13 +336,3 @@ class Estimator(HoldsSampler, Reports):
 def _sampling(sampler: Sampler) -> tuple[str | None, bool]:
     """Its name, and whether it trains with a population."""
     return sampler.name, isinstance(for_training(sampler), Population)
-
-
-def _fingerprint(*parts: Data | None) -> str:
-    matrices = [
-        rows
-        for part in parts
-        if part is not None
-        for rows in [part.rows] + ([] if part.classes is None else [Rows(part.classes[:, None])])
-    ]
-    return " ".join(rows.fingerprint() for rows in matrices)

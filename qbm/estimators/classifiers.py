@@ -15,7 +15,8 @@ from sklearn.utils.validation import column_or_1d
 
 from qbm.data.levels import Levels
 from qbm.data.rows import Rows
-from qbm.estimators.base import Data, Estimator
+from qbm.estimators.base import Estimator
+from qbm.estimators.reading import Data
 from qbm.evaluation.questions import questions_to
 from qbm.ising import Array, Estimate
 from qbm.models.machine import Machine

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import log_softmax
 
 from qbm.data.rows import Rows
-from qbm.estimators.base import Data
 from qbm.estimators.classifiers import Classifier
 from qbm.estimators.layered import filled_rows, greedy_stage, hidden_sizes
+from qbm.estimators.reading import Data
 from qbm.estimators.recipes import Course
 from qbm.ising import Array, LayeredGraph
 from qbm.ising.graph import check_size

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qbm.estimators.base import Data, Estimator
+from qbm.estimators.base import Estimator
+from qbm.estimators.reading import Data
 from qbm.evaluation.inference import Questions
 from qbm.evaluation.mixed_inference import MixedQuestions
 from qbm.evaluation.questions import questions_to

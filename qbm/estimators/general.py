@@ -8,10 +8,10 @@ import dimod
 import networkx as nx
 import numpy as np
 
-from qbm.estimators.base import Data
 from qbm.estimators.exchange import ordered, visible_first
 from qbm.estimators.generative import WARM, GenerativeEstimator
 from qbm.estimators.graphs import OnGraph, arranged, some_rows
+from qbm.estimators.reading import Data
 from qbm.ising import Graph, SparseGraph
 from qbm.ising.bqm import variables
 from qbm.ising.graph import check_counts

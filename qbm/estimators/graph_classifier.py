@@ -11,10 +11,10 @@ import numpy as np
 from qbm.core import Clamp, Sampling, free_energy_and_grad
 from qbm.data.rows import Rows
 from qbm.estimators import recipes
-from qbm.estimators.base import Data
 from qbm.estimators.exchange import ordered
 from qbm.estimators.graphs import OnGraph, arranged, some_rows
 from qbm.estimators.machine_classifier import MachineClassifier
+from qbm.estimators.reading import Data
 from qbm.estimators.recipes import Course
 from qbm.evaluation.costs import enumerates
 from qbm.ising import Array, Estimate, Graph

@@ -9,9 +9,10 @@ import numpy as np
 
 from qbm.data.rows import Rows
 from qbm.estimators import recipes
-from qbm.estimators.base import Data, Estimator
+from qbm.estimators.base import Estimator
 from qbm.estimators.exchange import visible_first
 from qbm.estimators.generative import WARM, GenerativeEstimator
+from qbm.estimators.reading import Data
 from qbm.ising import Array, Graph, LayeredGraph, Problem
 from qbm.ising.bqm import variables
 from qbm.ising.networks import in_unit_order

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import dimod
 
-from qbm.estimators.base import Data
 from qbm.estimators.exchange import visible_first
 from qbm.estimators.general import all_pairs
 from qbm.estimators.generative import WARM, GenerativeEstimator
+from qbm.estimators.reading import Data
 from qbm.ising import Graph, LayeredGraph
 from qbm.models.machine import Machine
 from qbm.samplers import Sampler, SamplerLike

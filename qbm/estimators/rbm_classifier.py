@@ -8,8 +8,8 @@ import numpy as np
 from qbm.core import free_energy_and_grad
 from qbm.data.rows import Rows
 from qbm.estimators import recipes
-from qbm.estimators.base import Data
 from qbm.estimators.machine_classifier import MachineClassifier
+from qbm.estimators.reading import Data
 from qbm.estimators.recipes import Course
 from qbm.ising import Array, Graph, LayeredGraph
 from qbm.ising.graph import check_size

@@ -250,5 +250,10 @@ def uncoupled_means(problem: Problem) -> Array:
 def uncoupled_log_z(problem: Problem) -> Array:
     """ln Z = sum_i ln 2 cosh(beta D_i) - beta offset, of the problem without couplings."""
     fields, gamma = problem.fields, problem.gamma
-    gap = problem.beta * (np.hypot(fields, gamma) if gamma else np.abs(fields))
-    return (gap + np.log1p(np.exp(-2 * gap))).sum(axis=1) - problem.beta * problem.offset
+    gap = float(problem.beta) * (np.hypot(fields, gamma) if gamma else np.abs(fields))
+    log_z = gap.sum(axis=1) - problem.beta * problem.offset
+    gap *= -2
+    factors = np.add(np.exp(gap, out=gap), 1, out=gap)
+    # One logarithm serves 64 factors of at most 2, whose product fits single precision.
+    products = np.multiply.reduceat(factors, np.arange(0, problem.n_spins, 64), axis=1)
+    return log_z + np.log(products).sum(axis=1)

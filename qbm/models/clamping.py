@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -116,6 +117,16 @@ class EachChoice(Clamp):
         if graph.subgraph(self._rises[0].any(axis=0))[0].n_edges:
             raise InputError("The choices must not be coupled to each other.")
 
+    @cached_property
+    def _links(self) -> tuple[Array, Array, Array]:
+        """The edges between a choice and a free spin, and the places of those two ends."""
+        places = np.full((2, self.whole.n_spins), -1)
+        for own, spins in zip(places, (self._choices, self.free), strict=True):
+            own[spins] = np.arange(len(spins))
+        graph, edges = self.whole.subgraph(involved := places.max(axis=0) >= 0)
+        choices, free = places[:, involved][:, graph.edges].max(axis=2)
+        return edges[choices >= 0], choices[choices >= 0], free[choices >= 0]
+
     def _all_off(self, values: Array) -> Array:
         off = np.full((*values.shape[:2], *self.per_row), self._off, values.dtype)
         return np.concatenate([values, off], axis=2)
@@ -123,8 +134,10 @@ class EachChoice(Clamp):
     def apply(self, model: Problem, values: Array) -> Problem:
         values = self._all_off(values)
         base, shape = super().apply(model, values), (*values.shape[:2], 1)
-        pulls = model.graph.neighbour_sums(model.couplings, self._rises, self.free)
-        fields = base.fields.reshape(*shape, -1) + pulls[:, None].astype(base.fields.dtype)
+        pulls = np.zeros((model.n_groups, *self.per_row, len(self.free)), base.fields.dtype)
+        edges, choices, free = self._links
+        pulls[:, choices, free] = (1 - self._off) * model.couplings[:, edges]
+        fields = base.fields.reshape(*shape, -1) + pulls[:, None]
         on_choices = model.local_fields(self.fill(values, 0.0), self._choices)
         offset = (base.offset.reshape(shape) + (1 - self._off) * on_choices).ravel()
         return replace(base, fields=fields.reshape(len(offset), len(self.free)), offset=offset)

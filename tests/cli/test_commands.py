@@ -279,9 +279,15 @@ def test_killed_runs_resume_to_the_same_weights(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "words", ["train nofile.csv", "train digts", "train digits --sampler nael", "sample no.qbm"]
-)
+    "words",
+    [
+        "train nofile.csv", "train digts", "train digits --sampler nael", "sample no.qbm",
+        "train ragged.csv", "sample ragged.csv", "train whole.csv --label c",
+    ],
+)  # fmt: skip
 def test_a_mistake_is_refused_before_the_slow_imports(words, tmp_path):
+    (tmp_path / "ragged.csv").write_text("a,b\n1,2\n3,4,5\n")
+    (tmp_path / "whole.csv").write_text("a,b\n1,2\n3,4\n")
     command = [sys.executable, "-X", "importtime", "-m", "qbm", *words.split()]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2 and "| qbm" in done.stderr

@@ -152,3 +152,11 @@ def test_single_chains_keep_the_unequal_modes_of_a_trained_model(kind, rng):
         return worst_deviation(problem, np.hstack(reads)[0])
 
     assert worst(problem) < 4.2 < 7 < worst(replace(problem, beta=0.7))
+
+
+def test_tiny_units_of_energy_work_up_to_the_limit_of_beta(rng):
+    problem = random_problem(GRAPHS["rbm"], scale=0.6e-30, beta=1e30)
+    problem = replace(problem, offset=np.zeros(1))
+    assert worst_deviation(problem, Annealer(n_reads=4000).draw(problem, rng).spins[0]) < 4.2
+    with pytest.raises(InputError, match="Rescale"):
+        Annealer().draw(random_problem(GRAPHS["rbm"], scale=1e-42, beta=1e42), rng)
