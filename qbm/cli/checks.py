@@ -28,9 +28,7 @@ def check_arguments(given: dict[str, Any]) -> None:
         return
     is_name = data and not (Path(data).suffix or Path(data).is_file() or "/" in data)
     for name in filter(None, [None if is_name else data, given.get("test")]):
-        if not (file := Path(name)).is_file():
-            cause = f"{file} is a folder" if file.is_dir() else f"There is no file at {file}"
-            raise InputError(f"{cause}.{' Give a file of rows.' * file.is_dir()}")
+        _check_is_data(Path(name))
     parse_settings(",".join(given.get("settings") or []))
     if isinstance(model, str):
         check_choice("model", model, MODELS)
@@ -48,7 +46,19 @@ def check_arguments(given: dict[str, Any]) -> None:
     if is_name:
         from qbm.data.datasets import DATASETS
 
+        if data not in DATASETS and Path(str(data)).is_dir():
+            _check_is_data(Path(str(data)))
         check_choice("data set", data, DATASETS)
+
+
+def _check_is_data(file: Path) -> None:
+    if file.is_dir() or file.suffix == ".qbm":
+        raise InputError(
+            f"{file} is a {'folder' if file.is_dir() else 'model'}, and no file of rows. A command"
+            " that takes a model takes it first."
+        )
+    if not file.is_file():
+        raise InputError(f"There is no file at {file}.")
 
 
 def check_contents(source: Any, given: dict[str, Any]) -> None:

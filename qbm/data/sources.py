@@ -62,9 +62,9 @@ class Source:
     ) -> dict[str, Any]:
         """The file's parts: "x", and from a file of arrays perhaps those of `named_parts`."""
         path = path or self.data
-        content = read_file(
-            path, self.header, self.decimal, self.sheet, reading or self._reading, self.separator
-        )
+        # The names of columns are those that they have after transposing.
+        reading = (lambda name: "auto") if self.transpose else reading or self._reading
+        content = read_file(path, self.header, self.decimal, self.sheet, reading, self.separator)
         try:
             if self.transpose and isinstance(content, pd.DataFrame):
                 if not all(map(pd.api.types.is_numeric_dtype, content.dtypes)):

@@ -31,6 +31,7 @@ MAX_CLASSES = 1000
 # In widths of a column's training range, beyond its ends.
 _FAR_FOR_GREY, _FAR_FOR_GAUSSIAN = 0.5, 3.0
 _CELLS_AT_ONCE = 2**21
+_UNSEEN = 1e-3  # about what a few hundred draws can miss, shared among the classes
 _N_FILLINGS = 128  # for a standard error under 0.05
 
 
@@ -178,7 +179,8 @@ class Classifier(ClassifierMixin, Estimator):
         found = self._log_probabilities(self._states()[-1], rows)
         if len(left := self._needing_more(rows)):
             with working("Predicting"):
-                chances = self._chances(rows.take(left)).clip(1e-12)
+                chances = self._chances(rows.take(left))
+            chances[chances == 0] = _UNSEEN / len(self.classes_)
             found[left] = np.log(chances / chances.sum(axis=1, keepdims=True))
         return found
 
@@ -192,11 +194,15 @@ class Classifier(ClassifierMixin, Estimator):
         raise NotImplementedError
 
     def _chances(self, known: Array) -> Array:
-        """P(class | row), averaged over draws of the NaN in `known`. Grey cells get their means."""
+        """P(class | row), averaged over draws of the NaN in `known`.
+
+        A grey cell gets its mean given the drawn hidden units, if it is coupled to any.
+        """
         (machine, chains), state = self._model_of_inputs(), self._states()[-1]
         questions, (n_rows, width) = questions_to(machine, chains, self.seed_), known.shape
         step = max(1, _CELLS_AT_ONCE // (_N_FILLINGS * machine.graph.n_spins))
-        grey = np.setdiff1d(np.arange(0 if machine.kinds else width), self._binary)
+        smooths = machine.problem.couplings.any() and not machine.kinds
+        grey = np.setdiff1d(np.arange(width * smooths), self._binary)
         chances = []
         for part in tracked("Rows", np.split(known, range(step, n_rows, step))):
             spins = questions.complete(part, _N_FILLINGS, self.seed_)[1]

@@ -174,7 +174,8 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
         found = super()._held_out_score(state, data)
         if self._on_inputs(Machine.from_state(state))[1]:
             return found
-        return replace(found, method=found.method.replace("exact", "votes of short anneals"))
+        method = found.method.replace("exact", "unchecked votes of short anneals")
+        return replace(found, stderr=np.nan, method=method, converged=False)
 
     def _scorer(self, state: State) -> Callable[[Array], Array]:
         machine, n_classes = Machine.from_state(state), len(self.classes_)

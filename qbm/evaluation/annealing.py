@@ -164,11 +164,12 @@ class Annealing:
             )
         return states
 
-    def melt(self, n_sweeps: int) -> tuple[Array, Array]:
-        """ln Z and its variance, from the cold population on its way back to the base.
+    def melt(self, n_sweeps: int) -> tuple[Array, Array, Array]:
+        """ln Z, its variance and a bias, from the cold population on its way back to the base.
 
         Resampling would favour the chains that melt most easily, and so hide a deep mode. This is
-        their mean log weight, less the bias that a normal spread of modest size explains.
+        their mean log weight, less the bias that a normal spread of modest size explains. The bias
+        returned is what the rest of their spread implies.
         """
         states, log_weights = self.cold, np.zeros(self.cold.shape[:2])
         parts = self._parts(n_sweeps)[::-1]
@@ -181,4 +182,5 @@ class Annealing:
         spread = log_weights.var(axis=1, ddof=1)
         explained = np.minimum(spread, 1) / 2
         log_z = self.path.base_log_z() - log_weights.mean(axis=1) - explained
-        return log_z, (spread + 2 * explained**2) / len(log_weights[0])
+        bias = np.minimum(spread / 2, 2 * np.sqrt(spread)) - explained  # a wide one is not normal
+        return log_z, (spread + 2 * explained**2) / len(log_weights[0]), bias

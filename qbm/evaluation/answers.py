@@ -103,12 +103,12 @@ def annealed_log_z(
         cooled = run.cool(n_sweeps)
         run.learn_from(cooled.states)
         run.cold = run.hold(run.cold, n_sweeps // 4)
-        for row, *both in zip(rows, *cooled[1:], *run.melt(n_sweeps), strict=True):
+        for row, *both, bias in zip(rows, *cooled[1:], *run.melt(n_sweeps), strict=True):
             forward, backward = (
                 Estimate(float(log_z), math.sqrt(variance), METHOD)
                 for log_z, variance in (both[:2], both[2:])
             )
-            found[row] = reconciled(forward, backward, target)
+            found[row] = reconciled(forward, backward, target, float(bias))
         left = [k for k, r in enumerate(rows) if not found[r].converged or found[r].stderr > target]
         if not left:
             break
@@ -117,12 +117,14 @@ def annealed_log_z(
     return [replace(e, stderr=math.hypot(e.stderr, trotter, rounding[k])) for k, e in found.items()]
 
 
-def reconciled(forward: Estimate, backward: Estimate, target: float) -> Estimate:
-    """`checked`, for an estimate by importance weights."""
-    if forward.stderr <= 0.3:
+def reconciled(forward: Estimate, backward: Estimate, target: float, bias: float = 0) -> Estimate:
+    """`checked`, for an estimate by importance weights. `backward` should be `bias` too high."""
+    gap = abs(forward.value - backward.value)
+    # A gap below that bias is no agreement: the cold start may have frozen in the wrong shares too.
+    if forward.stderr <= (0.15 if gap < bias else 0.3):
         return checked(forward, backward, target)
     # When a few families hold all the weight, their shares no longer tell the error.
-    gap = abs(forward.value - backward.value) + backward.stderr
+    gap = max(gap, bias) + backward.stderr
     return replace(forward, stderr=math.hypot(forward.stderr, gap), converged=gap <= target)
 
 

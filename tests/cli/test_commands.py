@@ -294,6 +294,15 @@ def test_a_mistake_is_refused_before_the_slow_imports(words, tmp_path):
     assert "sklearn" not in done.stderr and "matplotlib" not in done.stderr
 
 
+def test_every_command_transposes_a_table(cli, rng, tmp_path):
+    np.savetxt(tmp_path / "t.csv", rng.random((10, 80)) < 0.4, fmt="%d", delimiter=",")
+    options = "t.csv", "--transpose", "--json"
+    trained = cli("train", *options, "--test", "t.csv", "--updates", 2, "--out", "m").stdout
+    scores = [json.loads(text) for text in (trained, cli("evaluate", "m", *options).stdout)]
+    assert scores[0]["log_likelihood"] == pytest.approx(scores[1]["log_likelihood"])
+    assert len(json.loads(cli("impute", "m", *options).stdout)["rows"]) == 80
+
+
 def test_a_folder_may_have_the_name_of_a_data_set(cli):
     cli("train", "digits", "--sampler", "sa", "--updates", 2, "--out", "digits")
     assert "log_likelihood" in cli("evaluate", "digits", "digits").stdout

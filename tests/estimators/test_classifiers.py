@@ -2,6 +2,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -133,3 +134,11 @@ def test_a_machine_on_a_graph_gives_its_own_odds_and_not_a_vote(sampled, rng, mo
         monkeypatch.setattr("qbm.evaluation.answers.enumerates", lambda *_: False)
     errors = np.abs(model.predict_proba(rows.matrix) - exact)
     assert errors.mean() < (0.04 if sampled else 1e-9) and np.abs(votes - exact).mean() > 0.12
+
+
+def test_a_discriminative_rbm_is_unsure_of_a_blank_grey_image():
+    images, labels = load_digits(return_X_y=True)
+    model = qbm.RBMClassifier(32, "discriminative", n_updates=500, weight_decay=1e-5)
+    model.set_params(random_state=0).fit(images / 16, labels)
+    assert model.predict_proba(np.full((1, 64), np.nan)).max() < 0.35
+    assert model.predict_proba(images.mean(axis=0, keepdims=True) / 16).max() > 0.5

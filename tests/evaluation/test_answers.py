@@ -3,6 +3,8 @@
 import copy
 from dataclasses import replace
 
+import dimod
+import networkx as nx
 import numpy as np
 import pytest
 from dwave.samplers import PathIntegralAnnealingSampler
@@ -223,6 +225,21 @@ def test_reads_that_are_taken_as_they_come_have_an_error_that_covers_the_truth()
     with pytest.warns(ConvergenceWarning, match="integration by sa did not converge"):
         found = qbm.free_energy(to_bqm(problem), 1, 0, "sa:population=false,n_sweeps=2", 0, 0.001)
     assert not found.converged and 1 < abs(found.value + exact_log_z(problem)[0]) < 2 * found.stderr
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_two_starts_that_both_freeze_wrongly_do_not_confirm_each_other(seed, monkeypatch):
+    """Each of 110 small ferromagnets picks its side while the field hardly counts."""
+
+    def magnets(n):
+        pairs = nx.disjoint_union_all([nx.complete_graph(5)] * n).edges
+        return dimod.BQM.from_ising(dict.fromkeys(range(5 * n), 0.1), dict.fromkeys(pairs, -1))
+
+    monkeypatch.setattr(answers, "MAX_SWEEPS", 800)
+    truth = 110 * qbm.free_energy(magnets(1), 2, sampler="exact").value
+    with pytest.warns(ConvergenceWarning):
+        found = qbm.free_energy(magnets(110), 2, random_state=seed)
+    assert abs(found.value - truth) < 2 * found.stderr < 0.03 * abs(truth)
 
 
 def test_free_energy_uses_the_samplers_settings():
