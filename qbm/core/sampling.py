@@ -110,6 +110,7 @@ class Sampling:
         return self.abilities.exact and self.method != "counting"
 
     def read(self, problem: Problem, near: Array | None = None) -> Ensemble:
+        """One step of the sampler. `near` (1, rows, n_spins) holds states like the data."""
         if self.abilities.exact:
             return solve(problem)
         reads, after = self.sampler.read(problem, self.state, self.rng, near)

@@ -52,14 +52,17 @@ class LayeredGraph:
 
     @cached_property
     def n_spins(self) -> int:
+        """In all layers."""
         return sum(self.sizes)
 
     @cached_property
     def n_edges(self) -> int:
+        """Between all pairs of layers."""
         return sum(a * b for a, b in pairwise(self.sizes))
 
     @cached_property
     def layers(self) -> list[slice]:
+        """Each layer's place among the spins."""
         return [slice(a, b) for a, b in pairwise(accumulate(self.sizes, initial=0))]
 
     @cached_property

@@ -62,6 +62,7 @@ class Problem:
             )
 
     def check_finite(self) -> None:
+        """Refuse biases, and a beta, that the kernels cannot hold."""
         largest = np.max([np.abs(part).max(initial=0) for part in (self.fields, self.couplings)])
         if not np.isfinite(largest + self.offset.sum()):
             raise InputError("The problem has a field, coupling or offset that is NaN or infinite.")
@@ -87,6 +88,7 @@ class Problem:
 
     @property
     def batch(self) -> int:
+        """The number of rows."""
         return len(self.fields)
 
     @property
@@ -95,6 +97,7 @@ class Problem:
 
     @property
     def n_groups(self) -> int:
+        """The number of sets of couplings."""
         return len(self.couplings)
 
     def by_group(self, values: Array) -> Array:

@@ -83,6 +83,7 @@ class Machine:
 
     @property
     def centred_biases(self) -> Array:
+        """(n_spins,): the local fields when every spin is at its centre."""
         return self.problem.local_fields(self.centre[None, None])[0, 0]
 
     @property
@@ -142,6 +143,7 @@ class Machine:
 
     @property
     def is_gaussian(self) -> Array:
+        """(n_spins,): which units are real numbers."""
         real = np.zeros(self.graph.n_spins, bool)
         real[self.kinds.gaussian if self.kinds else []] = True
         return real
@@ -174,6 +176,7 @@ class Machine:
         return biases, weights
 
     def to_state(self) -> State:
+        """As a dictionary of arrays, which `from_state` reads."""
         problem, mixed = self.problem, State()
         if self.kinds:
             mixed = {

@@ -86,6 +86,7 @@ class QuantumAnnealer(SweepingSampler):
         return Abilities(transverse_field=True, starts=True, sweep=self.sweep)
 
     def slices_for(self, problem: Problem) -> int:
+        """`n_slices`, or else as many as `tolerance` needs for this problem."""
         if self.n_slices is not None:
             return self.n_slices
         n_slices = max(1, math.ceil(math.sqrt(trotter_error(problem, 1) / self.tolerance)))
