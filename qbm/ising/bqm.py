@@ -50,7 +50,7 @@ def from_bqm(
         fields /= 2
         couplings /= 4
         offset += fields.sum() + couplings.sum()
-    heads, tails = (np.require(ends, np.int32, "CW") for ends in (heads, tails))
+    heads, tails = (np.require(ends, np.int32, ["C", "W"]) for ends in (heads, tails))
     second = _second_layer(len(labels), heads, tails)
     if second is None:
         graph = SparseGraph(len(labels), np.column_stack([heads, tails]), tuple(labels))
