@@ -5,7 +5,10 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
+import qbm
+from qbm.core import free_energy_and_grad
 from qbm.ising import LayeredGraph, squares
+from tests.trained import clusters
 
 
 @pytest.mark.parametrize("shape", [(128, 784, 50), (301, 33, 129), (64, 128, 128)])
@@ -67,3 +70,19 @@ def test_only_the_fixed_matrix_is_remembered_and_only_meanwhile(rng):
             other += 1
     fixed += 1
     np.testing.assert_allclose(squares.matmul(signs, fixed), signs @ fixed, atol=1e-4)
+
+
+def test_rounding_is_far_below_a_batchs_noise_on_a_trained_model():
+    rows = clusters(300, [0.7, 0.25, 0.05])[0]
+    machine = qbm.RBM(40, sampler="sa", n_updates=300, random_state=0).fit(rows).machine_
+
+    def pairs(batch, dtype):
+        values = 2 * batch.astype(dtype) - 1
+        return free_energy_and_grad(machine, machine.visible_clamp(), values).grad().couplings
+
+    exact = pairs(rows[:128], float)
+    with squares.Fixed(machine.problem.couplings, is_rough=True):
+        rough, of_other_rows = pairs(rows[:128], np.float32), pairs(rows[128:256], np.float32)
+    stderr = 128**-0.5
+    assert 1e-5 < abs(rough - exact).max() < 0.01 * stderr
+    assert abs(of_other_rows - exact).max() > stderr
