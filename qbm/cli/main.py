@@ -315,7 +315,7 @@ def reproduce(
 
 
 def main() -> None:
-    # Imports make a million lasting objects. Looking for garbage among them, as they arrive and
+    # Imports make 180,000 lasting objects. Looking for garbage among them, as they arrive and
     # again at the exit, would take a third of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
