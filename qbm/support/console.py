@@ -64,8 +64,6 @@ def markdown_table(rows: Sequence[Mapping[str, Any]]) -> str:
 def _cell(value: Any) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    return (
-        f"{value:.{4 if abs(value) < 10 else 5}g}"
-        if isinstance(value, float)
-        else _MARKUP.sub(r"\\\g<0>", str(value))
-    )
+    if isinstance(value, float):
+        return f"{value:.{4 if abs(value) < 10 else 5}g}"
+    return "<br>".join(_MARKUP.sub(r"\\\g<0>", str(value)).splitlines())

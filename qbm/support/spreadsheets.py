@@ -10,8 +10,8 @@ from qbm.support.errors import InputError
 from qbm.support.files import PathLike, atomic_write
 
 # Apostrophes are part of the pattern so that `unguarded` undoes `guarded` for every text.
-# A negative number is no formula.
-_FORMULA = re.compile(r"(?!-[\d.,]+([eE][+-]?\d+)?\Z)'*[=+\-@\t\r]")
+# A negative number is no formula, nor is a lone sign, such as the gap in an alignment.
+_FORMULA = re.compile(r"(?![-+]\Z|-[\d.,]+([eE][+-]?\d+)?\Z)'*[=+\-@\t\r]")
 
 
 def guarded(value: Any) -> Any:

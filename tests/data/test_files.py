@@ -204,7 +204,8 @@ def test_text_stays_text_through_every_format(kind, tmp_path):
 
 @given(st.text("'=+-@a"))
 def test_guarding_can_be_undone(text):
-    assert unguarded(guarded(text)) == text and guarded(text)[:1] not in set("=+-@")
+    assert unguarded(guarded(text)) == text
+    assert (guarded(text)[:1] in set("=+-@")) == (text in ("+", "-"))
 
 
 def test_worksheets(tmp_path):
