@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from qbm.data.weights import n_observations
 from qbm.ising import Array
 from qbm.ising.ensemble import resample
 from qbm.ising.kinds import Kinds
@@ -39,11 +40,7 @@ class Rows:
 
     @cached_property
     def n_counted(self) -> int:
-        """The rows' worth as evidence: whole weights count repeats, and others are shares."""
-        if (weights := self.weights) is None:
-            return self.n_rows
-        total = weights.sum()
-        return round(total**2 / (weights @ weights) if (weights % 1).any() else total)
+        return self.n_rows if self.weights is None else n_observations(self.weights)
 
     def _stored(self, indices: Array | slice) -> Array:
         part = self.matrix[indices]
@@ -59,6 +56,11 @@ class Rows:
         """Floats or, for quick passes over unscaled data, the stored type."""
         read, starts = self._stored if as_stored and self.scale is None else self.take, self._starts
         return (read(slice(first, first + starts.step)) for first in starts)
+
+    def parts(self) -> Iterator[tuple[Array, Array]]:
+        """Each chunk, with its rows' shares of the whole weight."""
+        weights = np.ones(self.n_rows) if self.weights is None else self.weights
+        return zip(self.chunks(), np.split(weights / weights.sum(), self._starts[1:]), strict=True)
 
     @property
     def n_chunks(self) -> int:

@@ -164,8 +164,9 @@ class Likelihood:
     def _unnormalised(self, rows: Rows) -> tuple[Array, Estimate]:
         """ln Z clamped to each row, as (binarisations, rows); and the error of sampled rows."""
         score, sampled = self._row_scorer(), list[Estimate]()
+        errors = list[float]()
 
-        def with_holes(spins: Array) -> Array:
+        def with_holes(spins: Array, shares: Array) -> Array:
             if not (holed := np.isnan(spins).any(axis=1) | self._rows_annealed).any():
                 return score(spins)
             log_z = np.empty(len(spins))
@@ -174,15 +175,16 @@ class Likelihood:
             found = holed_log_z(self.machine, spins[holed], self.method == "exact", self.seed)
             log_z[holed] = [row.value for row in found]
             sampled.extend(found)
+            errors.extend(shares[holed] * [row.stderr for row in found])
             return log_z
 
         plain = rows.is_binary or self.machine.kinds is not None
         chunks = [
-            [with_holes(draw) for draw in _binarisations(chunk, self.seed, plain)]
-            for chunk in tracked("Rows", rows.chunks(), rows.n_chunks)
+            [with_holes(draw, shares) for draw in _binarisations(chunk, self.seed, plain)]
+            for chunk, shares in tracked("Rows", rows.parts(), rows.n_chunks)
         ]
         draws: Array = np.concatenate(chunks, axis=1)
-        stderr = float(np.linalg.norm([row.stderr for row in sampled])) / draws.size
+        stderr = float(np.linalg.norm(errors)) / len(draws)
         return draws, Estimate(0.0, stderr, METHOD, all(row.converged for row in sampled))
 
     def _row_scorer(self) -> Callable[[Array], Array]:
@@ -223,7 +225,10 @@ def independent_baseline(train: Rows, test: Rows) -> Estimate:
     """The mean log-likelihood of `test` under independent units, add-one smoothed on `train`."""
     kinds = train.kinds or Kinds.of([BINARY] * train.width)
     n_seen, sums, squares = (
-        sum(np.nansum(chunk**power * ~np.isnan(chunk), axis=0) for chunk in train.chunks())
+        train.n_counted
+        * sum(
+            shares @ np.nan_to_num(part**power * ~np.isnan(part)) for part, shares in train.parts()
+        )
         for power in range(3)
     )
     sizes = np.full(train.width, 2)
@@ -231,9 +236,9 @@ def independent_baseline(train: Rows, test: Rows) -> Estimate:
     on, real, total = np.add(sums, 1) / (n_seen + sizes), kinds.gaussian, 0.0
     mean = np.divide(sums, n_seen)[real]
     spread = 2 * np.sqrt(np.divide(squares, n_seen)[real] - mean**2)
-    for chunk in test.chunks():
-        discrete = np.append(kinds.binary, kinds.categorical)
-        total += np.nansum(xlogy(chunk[:, discrete], on[discrete]))
-        total += np.nansum(xlogy(1 - chunk[:, kinds.binary], 1 - on[kinds.binary]))
-        total += np.nansum(norm.logpdf(2 * chunk[:, real], 2 * mean, spread))
-    return Estimate(float(total / test.n_rows), 0.0, "exact")
+    for chunk, shares in test.parts():
+        discrete, shares = np.append(kinds.binary, kinds.categorical), shares[:, None]
+        total += np.nansum(shares * xlogy(chunk[:, discrete], on[discrete]))
+        total += np.nansum(shares * xlogy(1 - chunk[:, kinds.binary], 1 - on[kinds.binary]))
+        total += np.nansum(shares * norm.logpdf(2 * chunk[:, real], 2 * mean, spread))
+    return Estimate(float(total), 0.0, "exact")
