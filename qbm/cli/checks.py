@@ -47,11 +47,13 @@ def check_arguments(given: dict[str, Any]) -> None:
         from qbm.data.datasets import DATASETS
 
         if data not in DATASETS and Path(str(data)).is_dir():
-            _check_is_data(Path(str(data)))
+            return _check_is_data(Path(str(data)))
         check_choice("data set", data, DATASETS)
 
 
 def _check_is_data(file: Path) -> None:
+    if file.is_dir() and any(part.suffix in (".parquet", ".pq") for part in file.rglob("*.p*")):
+        return
     if file.is_dir() or file.suffix == ".qbm":
         raise InputError(
             f"{file} is a {'folder' if file.is_dir() else 'model'}, and no file of rows. A command"
@@ -74,4 +76,4 @@ def check_contents(source: Any, given: dict[str, Any]) -> None:
 
 
 def _is_small(file: Path) -> bool:
-    return file.stat().st_size < 2**21
+    return file.is_file() and file.stat().st_size < 2**21

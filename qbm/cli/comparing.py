@@ -12,12 +12,11 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from qbm import plots
+from qbm.cli.baselines import Baseline, drawn_by_weight
 from qbm.cli.folders import free_folder
 from qbm.cli.models import Choice
-from qbm.cli.scores import check_labelled, pictures, score
+from qbm.cli.scores import check_classes, overlap_note, pictures, score_on_test
 from qbm.data import Dataset
-from qbm.data.encoding import Encoding
-from qbm.data.rows import Rows
 from qbm.data.sources import Source
 from qbm.estimators.baselines import BASELINES
 from qbm.evaluation.likelihood import independent_baseline
@@ -30,7 +29,7 @@ from qbm.support.files import with_tuples
 from qbm.support.run_options import RunOptions
 from qbm.support.settings import split_samplers
 
-_AVERAGED = ("cpu_seconds", "moment_miss", "anneals_accepted")
+_AVERAGED = ("test_in_training", "cpu_seconds", "moment_miss", "anneals_accepted")
 _CLASSIFIERS = ("rbm-classifier", "dbn-classifier")
 _CURVE = ("update", "cpu_seconds", "log_likelihood", "validation_stderr", "validation_method")
 Plain = dict[str, Any]  # a `Source` or a `Choice`, as a study can keep it
@@ -61,6 +60,8 @@ def compare(
         shown = {name: tables[name] for name in ("summary", "runs")}
         return print_json({"data": data, "scored_on": scored_on, "out": str(folder)} | shown)
     print_table(tables["summary"])
+    if share := tables["summary"][0].get("test_in_training"):
+        say(overlap_note(share))
     say(
         f"Means on the {scored_on} of {data}; sd is the spread over seeds."
         f" The tables and figure are in {folder}"
@@ -76,8 +77,9 @@ def _checked(
     if choice.classifies or not names:
         raise InputError("Name at least one sampler, and compare classifiers with --classify.")
     if classify:
-        check_labelled(data.train_labels)
-        if np.unique(data.train_labels, return_counts=True)[1].min() < 3:
+        check_classes(data.train_labels)
+        labels = np.asarray(data.train_labels)[drawn_by_weight(data.train, choice.seed)]
+        if np.unique(labels, return_counts=True)[1].min() < 3:
             raise InputError(
                 "The baselines tune themselves on three folds, so each class needs three rows."
             )
@@ -161,19 +163,19 @@ def machine(source: Plain, choice: Plain, sampler: str) -> Output:
     model = _warmed_up(_model(choice, sampler, data), data)
     account, history = _fit(model, data.train, validation=data.test), model.history_
     curve = history.dropna(subset="validation").rename(columns={"validation": "log_likelihood"})
-    row = {"sampler": sampler, "seed": choice["seed"]} | score(model, data.test, None) | account
+    row = {"sampler": sampler, "seed": choice["seed"]} | _score(model, data, source) | account
     arrays = {name: curve[name].tolist() for name in _CURVE} | pictures(model)
     return Output(row | {"cpu_seconds": history["cpu_seconds"].max()}, arrays)
 
 
 def classifier(source: Plain, choice: Plain, sampler: str) -> dict[str, Any]:
     data = _data(source)
-    found = _timed(_warmed_up(_model(choice, sampler, data), data), data)
+    found = _timed(_warmed_up(_model(choice, sampler, data), data), data, source)
     return {"model": f"{choice['model']} ({sampler})", "seed": choice["seed"]} | found
 
 
 def baseline(source: Plain, model: str, seed: int) -> dict[str, Any]:
-    return {"model": model, "seed": seed} | _timed(BASELINES[model](seed), _as_units(_data(source)))
+    return {"model": model, "seed": seed} | _timed(Baseline(model, seed), _data(source), source)
 
 
 def independent(source: Plain, choice: Plain, sampler: str) -> Output:
@@ -181,27 +183,23 @@ def independent(source: Plain, choice: Plain, sampler: str) -> Output:
     data = _data(source)
     started = _model(choice, sampler, data).rehearse(data.train)
     train, test = (started._read(part, None, reset=False) for part in (data.train, data.test))
-    found = independent_baseline(train.rows, test.rows).value + float(np.mean(test.log_terms))
+    log_terms = np.broadcast_to(test.log_terms, test.rows.n_rows)
+    found = independent_baseline(train.rows, test.rows).value
+    found += float(np.average(log_terms, weights=test.rows.weights))
     shape = data.image_shape if started.encoding_ is None else None
     row = {"sampler": "independent units", "log_likelihood": found, "method": "exact"}
     return Output(row, {"shape": shape or ()})
 
 
-def _timed(model: Any, data: Dataset) -> dict[str, Any]:
+def _score(model: Any, data: Dataset, source: Plain) -> dict[str, Any]:
+    return score_on_test(model, data, Source(**source).split_distinct)
+
+
+def _timed(model: Any, data: Dataset, source: Plain) -> dict[str, Any]:
     started = time.process_time()
     account = _fit(model, data.train, data.train_labels)
     seconds = time.process_time() - started
-    return score(model, data.test, data.test_labels) | account | {"cpu_seconds": seconds}
-
-
-def _as_units(data: Dataset) -> Dataset:
-    """Numbers for the baselines, which cannot do without: a hole gets its column's mean."""
-    parts: tuple[Any, ...] = data.train, data.test
-    if isinstance(data.train, pd.DataFrame):
-        parts = tuple(map(Encoding.learn(data.train, classifier=True).encode, parts))
-    if any(Rows(part).has_holes for part in parts):
-        parts = tuple(np.where(np.isnan(part), Rows(parts[0]).means, part) for part in parts)
-    return replace(data, train=parts[0], test=parts[1])
+    return _score(model, data, source) | account | {"cpu_seconds": seconds}
 
 
 def _summary(table: pd.DataFrame, by: str, value: str) -> pd.DataFrame:

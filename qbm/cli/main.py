@@ -96,10 +96,12 @@ def train(
     label: o.Label = None,
     ignore: o.Ignore = None,
     categorical: o.Categorical = None,
+    weights: o.Weights = None,
     drop_missing: o.DropMissing = False,
     test: o.Test = None,
     test_fraction: o.TestFraction = 0.2,
     split_seed: o.SplitSeed = 0,
+    split_distinct: o.SplitDistinct = False,
     header: o.Header = None,
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
@@ -162,10 +164,12 @@ def compare(
     label: o.Label = None,
     ignore: o.Ignore = None,
     categorical: o.Categorical = None,
+    weights: o.Weights = None,
     drop_missing: o.DropMissing = False,
     test: o.Test = None,
     test_fraction: o.TestFraction = 0.2,
     split_seed: o.SplitSeed = 0,
+    split_distinct: o.SplitDistinct = False,
     header: o.Header = None,
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
@@ -190,8 +194,13 @@ def evaluate(
         str, Option(help="auto, exact, annealing, mean-field, ais or reverse-ais.")
     ] = "auto",
     steps: Annotated[int | None, Option(help="The length of the anneals, if sampled.")] = None,
+    out: Annotated[
+        Path | None, Option(help="Also write the rows to this file, each with its log-likelihood.")
+    ] = None,
+    overwrite: o.Overwrite = False,
     label: o.Label = None,
     ignore: o.Ignore = None,
+    weights: o.Weights = None,
     drop_missing: o.DropMissing = False,
     header: o.Header = None,
     decimal: o.Decimal = None,
@@ -204,7 +213,7 @@ def evaluate(
     source = _source(locals())
     from qbm.cli import queries
 
-    queries.evaluate(model, source, method, steps, json)
+    queries.evaluate(model, source, method, steps, queries.Output(out, overwrite, json))
 
 
 @app.command()

@@ -10,6 +10,7 @@ import pandas as pd
 import qbm
 from qbm.cli.checks import MODELS
 from qbm.data.encoding import Encoding
+from qbm.data.weights import split_weights
 from qbm.ising.networks import in_unit_order
 from qbm.samplers import SamplerLike
 from qbm.samplers.hardware.chip import TOPOLOGIES, perfect_graph
@@ -36,11 +37,19 @@ class Choice:
         estimator.set_params(**self.settings | ({} if sampler is None else {"sampler": sampler}))
         if self.graph:
             graph = _graph(self.graph)
-            width = rows.shape[1]
-            if isinstance(rows, pd.DataFrame):
-                width = Encoding.learn(rows, False, estimator.numbers, estimator.n_bins).width
-            estimator.set_params(graph=graph, visible=in_unit_order(graph)[:width])
+            estimator.set_params(graph=graph, visible=_visible(graph, rows, estimator))
         return estimator
+
+
+def _visible(graph: nx.Graph, rows: Any, estimator: Any) -> list[Any]:
+    """The nodes that the columns name, or else the first ones."""
+    nodes = in_unit_order(graph)
+    if not isinstance(rows, pd.DataFrame):
+        return nodes[: rows.shape[1]]
+    encoding = Encoding.learn(split_weights(rows)[0], False, estimator.numbers, estimator.n_bins)
+    names = {column.name for column, _ in encoding.used}
+    named = [node for node in nodes if str(node) in names]
+    return named if len(named) == encoding.width else nodes[: encoding.width]
 
 
 def choose(

@@ -9,7 +9,7 @@ _FILES = "Your own files"
 
 Data = Annotated[
     str,
-    Argument(help="digits, mnist, ... or a file: text, xlsx, Parquet, NumPy, MATLAB or IDX."),
+    Argument(help="digits, mnist, ... or a file: text, xlsx, Parquet, arrays or a sample set."),
 ]
 Model = Annotated[Path, Argument(help="A .qbm file, or a run's folder.")]
 Seed = Annotated[int | None, Option(min=0, help="By default a new one, which is recorded.")]
@@ -31,7 +31,16 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file --out i
 Label = Annotated[str | None, Option(help="The column to predict.", rich_help_panel=_FILES)]
 Ignore = Annotated[list[str] | None, Option(help="Columns to leave out.", rich_help_panel=_FILES)]
 Categorical = Annotated[
-    list[str] | None, Option(help="Columns whose numbers are only names.", rich_help_panel=_FILES)
+    list[str] | None,
+    Option(help="Columns whose numbers are only names, or all.", rich_help_panel=_FILES),
+]
+Weights = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN",
+        help="How much each row counts. By default num_occurrences, if there is such a column.",
+        rich_help_panel=_FILES,
+    ),
 ]
 DropMissing = Annotated[
     bool,
@@ -42,6 +51,10 @@ TestFraction = Annotated[
     float, Option(help="Otherwise, the share of rows held out to test.", rich_help_panel=_FILES)
 ]
 SplitSeed = Annotated[int, Option(min=0, help="Chooses those rows.", rich_help_panel=_FILES)]
+SplitDistinct = Annotated[
+    bool,
+    Option("--split-distinct", help="Keep equal rows on one side.", rich_help_panel=_FILES),
+]
 Header = Annotated[
     bool | None,
     Option(

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,18 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 import qbm
+from qbm.cli.checks import RUN_FILE
 from qbm.cli.scores import score
 from qbm.data.files import as_table, matched
 from qbm.data.levels import Reading, is_missing
 from qbm.data.sources import Source, check_labels
+from qbm.data.weights import COUNTS, weighted_by
 from qbm.data.writing import check_writable, write_file
 from qbm.estimators.base import Estimator
+from qbm.support.archive import model_file
 from qbm.support.console import print_json, print_table, say
 from qbm.support.errors import InputError, unknown
+from qbm.support.files import read_json
 from qbm.support.progress import progress_bar
 from qbm.support.spreadsheets import to_csv
 
@@ -81,7 +85,7 @@ def _read(model: Any, source: Source, label: str | None = None) -> tuple[Any, An
     )
 
     def reading(name: str) -> Reading:
-        if name == label or not columns:
+        if name in (label, source.weights, COUNTS) or not columns:
             return "auto"
         if name not in columns or columns[name].kind == "identifier":
             return "verbatim"
@@ -93,16 +97,30 @@ def _read(model: Any, source: Source, label: str | None = None) -> tuple[Any, An
     part = "_test" if "x_test" in parts else ""
     rows = parts[f"x{part}"]
     rows = rows if isinstance(rows, pd.DataFrame) else rows.reshape(len(rows), -1)
-    if columns or source.label or source.drop_missing:
+    if columns or source.label or source.drop_missing or source.weights:
         rows = as_table(rows)
     if columns:
-        rows = matched(rows, columns, [*source.ignore, label, getattr(model, "label_name_", "")])
+        others = [*source.ignore, source.weights, label, getattr(model, "label_name_", "")]
+        rows = matched(rows, columns, others)
     which = "X_test" if part else "all rows of the file, training rows too if it holds them"
     return rows, parts.get(f"y{part}"), which
 
 
-def evaluate(path: Path, source: Source, method: str, n_steps: int | None, as_json: bool) -> None:
-    model = open_model(path)
+def _weights_of_run(path: Path) -> str | None:
+    """The column that --weights named in training, if the model lies in its run's folder."""
+    record = model_file(path).with_name(RUN_FILE)
+    return read_json(record).get("source", {}).get("weights") if record.is_file() else None
+
+
+def evaluate(path: Path, source: Source, method: str, n_steps: int | None, output: Output) -> None:
+    model = open_model(path, classifier=False if output.file else None)
+    if output.file and (method != "auto" or n_steps):
+        raise InputError(
+            "Each row is scored by the default method: leave out --method and --steps."
+        )
+    asked = source.weights
+    if not (asked or source.is_named or _weights_of_run(path) in source.ignore):
+        source = replace(source, weights=_weights_of_run(path))
     label = source.label or getattr(model, "label_name_", None)
     rows, labels, scored_on = _read(model, source, label)
     if isinstance(rows, pd.DataFrame):
@@ -121,8 +139,18 @@ def evaluate(path: Path, source: Source, method: str, n_steps: int | None, as_js
         )
         if rows.empty:
             raise InputError("Every row has a missing cell.")
-    result = score(model, rows, labels, method=method, n_steps=n_steps) | {"scored_on": scored_on}
-    print_json(result) if as_json else print_table([result])
+    weighted = rows
+    if isinstance(rows, pd.DataFrame):
+        if COUNTS in source.ignore and not asked:
+            weighted = rows.drop(columns=COUNTS, errors="ignore")
+        if asked or source.weights in rows:
+            weighted = weighted_by(weighted, source.weights)
+    result = score(model, weighted, labels, method=method, n_steps=n_steps)
+    if output.file:
+        scores = {"log_likelihood": model.score_samples(weighted)}
+        replace(output, as_json=False).write(_beside(rows, scores))
+    result["scored_on"] = scored_on
+    print_json(result) if output.as_json else print_table([result])
 
 
 def sample(
@@ -154,12 +182,16 @@ def predict(path: Path, source: Source, output: Output) -> None:
     answers |= {
         f"P({level})": column for level, column in zip(model.classes_, probabilities.T, strict=True)
     }
+    output.write(_beside(rows, answers))
+
+
+def _beside(rows: Any, answers: dict[str, Any]) -> pd.DataFrame:
     table = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(index=np.arange(len(rows)))
     if taken := answers.keys() & set(table):
         raise InputError(
             f"The file already has a column {min(taken)!r}. Rename it, so that it is not lost."
         )
-    output.write(table.assign(**answers))
+    return table.assign(**answers)
 
 
 def impute(
@@ -169,6 +201,8 @@ def impute(
     rows = _read(model, source)[0]
     if n_draws and "draw" in getattr(rows, "columns", ()):
         raise InputError("The file already has a column 'draw'. Rename it, so that it is not lost.")
+    if COUNTS in getattr(rows, "columns", ()) and not _is_named(model):
+        raise InputError(f"This model's columns have no names, so give it a file without {COUNTS}.")
     found = model.complete(rows, n_draws, seed)
     tables = [
         pd.DataFrame(table, columns=rows.columns)

@@ -8,9 +8,17 @@ import qbm
 from qbm.cli.checks import RUN_FILE
 from qbm.cli.folders import output_folder
 from qbm.cli.models import Choice
-from qbm.cli.scores import check_labelled, pictures, score
+from qbm.cli.scores import (
+    check_classes,
+    check_labelled,
+    overlap_note,
+    pictures,
+    score,
+    score_on_test,
+)
 from qbm.data import Dataset
-from qbm.data.sources import Source, hold_out
+from qbm.data.sources import Source
+from qbm.data.splitting import with_validation
 from qbm.samplers import SamplerLike, configure, from_command_line, resolve
 from qbm.support.archive import CHECKPOINT_FILE, FORMAT_VERSION, MODEL_FILE
 from qbm.support.console import print_json, print_table, say
@@ -43,19 +51,20 @@ class Run:
         """The data set, and the arguments of `fit`."""
         data = self.source.split()
         if self.choice.classifies:
-            check_labelled(data.train_labels)
+            check_classes(data.train_labels)
             check_labelled(data.test_labels)
-        rows, labels = data.train, data.train_labels if self.choice.classifies else None
-        held_out = None
+        fitted, held_out = data, None
         if isinstance(self.validation, str):
-            held_out = self.source.rows_like(rows, self.validation, "_valid")
+            held_out = self.source.rows_like(data.train, self.validation, "_valid")
         elif self.validation:
-            (rows, labels), held_out = hold_out(
-                rows, labels, self.validation, self.source.split_seed + 1
-            )
+            seed = self.source.split_seed + 1
+            fitted = with_validation(data, self.validation, seed, self.source.split_distinct)
+            held_out = fitted.validation, fitted.validation_labels
+            data = replace(data, test_in_training=fitted.test_in_training)
         elif self.validation is None and data.validation is not None:
             held_out = data.validation, data.validation_labels
-        return data, {"X": rows, "y": labels, "validation": held_out}
+        labels = fitted.train_labels if self.choice.classifies else None
+        return data, {"X": fitted.train, "y": labels, "validation": held_out}
 
 
 def share_or_file(text: str | None) -> float | str | None:
@@ -164,7 +173,7 @@ def _finish(
         "sampler": run.sampler or resolve(model.sampler, getattr(model, "gamma", 0)).name,
         "seed": model.seed_,
         "scored_on": "training rows" if data.test is data.train else "test rows",
-    } | score(model, data.test, data.test_labels)
+    } | score_on_test(model, data, run.source.split_distinct)
     for name in ("update", "moment_miss", "moment_miss_stderr", "cpu_seconds", "qpu_seconds"):
         if name in history:
             result["updates" if name == "update" else name] = history[name].max().item()
@@ -194,6 +203,8 @@ def _print(result: dict[str, Any], as_json: bool) -> None:
     if as_json:
         return print_json(result)
     print_table([{k: v for k, v in result.items() if k not in ("encoding", "statistics")}])
+    if result.get("test_in_training"):
+        print(f"\n{overlap_note(result['test_in_training'])}")
     if "statistics" in result:
         print(f"\nStatistics: {result['statistics']}.")
 

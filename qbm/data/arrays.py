@@ -91,6 +91,10 @@ def named_parts(arrays: dict[str, Any], chosen: str | None, transpose: bool) -> 
 
 def _labels(array: Array, n_rows: int) -> Array:
     """From a row, a column, or one-hot rows."""
+    if array.dtype == object:  # MATLAB's cell array
+        if any(np.size(cell) != 1 for cell in array.flat):
+            raise InputError("Each cell of its labels must hold one word or one number.")
+        array = np.array([cell.item() for cell in array.flat])
     if array.size == n_rows:
         return array.ravel().astype(str) if array.dtype.kind == "S" else array.ravel()
     for rows in (array, array.T) if array.ndim == 2 else ():

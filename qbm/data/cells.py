@@ -76,13 +76,19 @@ def typed(cells: Any, name: str, rows: Array, reading: Reading, marks: set[str])
     absent = pc.is_in(pc.utf8_lower(values), pa.array(MISSING | MISSING_NUMBER))
     numeric = fits["."] | fits[","]
     words = ~numeric & ~np.asarray(absent)
-    if reading != "auto" or counts @ numeric <= counts @ words or _matches(values, _CODE).any():
+    # An accountant's 0.35- is negative, but an age of 65- is not, so neither is guessed.
+    trailing = _matches(values, "^[0-9.,]*[0-9] ?[-\u2212]$")
+    is_text = counts @ (numeric | trailing) <= counts @ (words & ~trailing)
+    if reading != "auto" or is_text or _matches(values, _CODE).any():
         return _texts(values.to_pylist(), counts, reading, bool(words.any()))[codes]
 
     def error(bad: Array, cause: str) -> InputError:
         row, text = rows[bad[codes].argmax()], values[bad.argmax()].as_py()
         return InputError(f"Row {row}, column {name!r}: {text!r} {cause}.")
 
+    if trailing.any():
+        remedy = "Put the sign first, or name the column with --categorical or --ignore"
+        raise error(trailing, f"ends in a minus. {remedy}")
     if words.any():
         remedy = "Correct it, or name the column with --categorical or --ignore"
         raise error(words, f"is no number, but most of the column is numbers. {remedy}")

@@ -18,6 +18,10 @@ from qbm.support.errors import InputError
 _MOST_NEW_LEVELS = 0.5  # as a share of the rows
 
 
+def _is_letter(value: Any) -> bool:
+    return isinstance(value, str) and len(value) == 1 and not value.isdigit()
+
+
 class Encoded(NamedTuple):
     """`units` (rows, width), NaN where missing; ln P(cell) is ln P(units) plus `log_terms`."""
 
@@ -97,7 +101,11 @@ class Column:
         (codes, distinct), levels = pd.factorize(cells), Levels(self.values)
         places = np.array([*(-2 if (k := levels.index(v)) is None else k for v in distinct), -1])
         # A rare level may fall among the test rows. Many new ones mean that this is another column.
-        if (new := places[codes] == -2).mean() > _MOST_NEW_LEVELS * (self.kind != "binary"):
+        # At a site of a sequence they do not: a file of mutants may all have the same new letter.
+        new = places[codes] == -2
+        is_site = cells.dtype == "category" and all(map(_is_letter, [*self.values, *distinct]))
+        too_many = new.mean() > _MOST_NEW_LEVELS and not is_site
+        if too_many or (self.kind == "binary" and new.any()):
             raise self.refusal(cells, new)
         return places[codes]
 

@@ -29,6 +29,8 @@ class Dataset:
         Or `None`.
     image_shape
         The height and width, if each row is an image.
+    test_in_training
+        Where qbm split a file: the share of test rows that also occur among the training rows.
 
     Examples
     --------
@@ -44,6 +46,7 @@ class Dataset:
     image_shape: tuple[int, int] | None = None
     validation: Any = None
     validation_labels: Any = None
+    test_in_training: float | None = None
 
 
 def bars_and_stripes(side: int = 4) -> Array:

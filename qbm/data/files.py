@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import re
 import warnings
@@ -17,6 +18,7 @@ import pandas as pd
 
 from qbm.data.arrays import IDX_TYPES, check_cells, read_idx, read_matlab
 from qbm.data.levels import Reading
+from qbm.data.weights import sample_table
 from qbm.ising import Array
 from qbm.support.errors import InputError, check_choice
 from qbm.support.files import PathLike
@@ -24,7 +26,7 @@ from qbm.support.progress import progress_bar
 
 MAX_TEXT_BYTES = 2**30  # unpacked
 MAX_ARRAY_BYTES = 16 * 2**30
-_PACKED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_SYNONYMS = {".pq": ".parquet", ".xlsm": ".xlsx"}
 _DAMAGE = (ValueError, OSError, KeyError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error)
 _TO_CSV = "pandas.{}(FILE).to_csv('data.csv', index=False)"
 _CONVERSIONS = {
@@ -47,6 +49,22 @@ _CONVERSIONS = {
 }
 
 
+def _only_member(file: Path, mode: str) -> Any:
+    with zipfile.ZipFile(file) as archive:
+        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX/" not in n]
+        if len(names) != 1:
+            raise InputError(f"It holds {len(names)} files. Unpack it, and name one.")
+        try:
+            return archive.open(names[0])
+        except RuntimeError as error:  # a password, or a method that Python lacks
+            raise InputError(f"Unpack it first: {error}.") from error
+
+
+_PACKED: dict[str, Any] = {
+    ".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _only_member,
+}  # fmt: skip
+
+
 def read_file(
     path: PathLike,
     header: bool | None = None,
@@ -60,7 +78,8 @@ def read_file(
     Parameters
     ----------
     path
-        A text, xlsx, Parquet, NumPy, MATLAB or IDX file, which may be packed.
+        A text, xlsx, Parquet, NumPy, MATLAB or IDX file, or a sample set in JSON, any of which may
+        be packed; or a folder of Parquet files.
     header, decimal, sheet, separator
         Needed only where the file is ambiguous, which an error then says.
     reading
@@ -76,7 +95,7 @@ def read_file(
     separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(separator or "", separator)
     check_choice("decimal mark", decimal, (None, ".", ","))
     check_choice("separator", separator, (None, ",", ";", "|", "\t", " "))
-    if not (file := Path(path)).is_file():
+    if not (file := Path(path)).exists():
         raise InputError(f"There is no file at {file}.")
     try:
         with progress_bar(f"Reading {file.name}"):
@@ -88,20 +107,30 @@ def read_file(
     except PermissionError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}.") from error
     except (*_DAMAGE, lzma.LZMAError) as error:
+        kind = "".join(file.suffixes[-2:]) or "such"
         raise InputError(
-            f"{file} is damaged, or is no {_kind(file) or 'such'} file of numbers and text: {error}"
+            f"{file} is damaged, or is no {kind} file of numbers and text: {error}"
         ) from error
 
 
 def _kind(file: Path) -> str:
-    return Path(file.stem if file.suffix.lower() in _PACKED else file).suffix.lower()
+    name = file.stem if file.suffix.lower() in _PACKED else file.name
+    if file.suffix.lower() == ".zip":
+        with _opened(file) as member:
+            name = member.name
+    suffix = Path(name).suffix.lower()
+    return _SYNONYMS.get(suffix, suffix)
 
 
 def _read(
     file: Path, header: bool | None, decimal: str | None, sheet: str | None,
     reading: Callable[[str], Reading], separator: str | None,
 ) -> Any:  # fmt: skip
+    if file.is_dir():
+        return _parquet(file, reading)
     packed, kind = file.suffix.lower() in _PACKED, _kind(file)
+    if kind == ".json" and b'"SampleSet"' in (text := _unpacked(file)):
+        return _sample_set(json.loads(text))
     for kinds, remedy in _CONVERSIONS.items():
         if kind in kinds.split():
             raise InputError(f"qbm cannot read {kind} files. To convert it: {remedy}.")
@@ -118,7 +147,7 @@ def _read(
 
             return read_workbook(stream, sheet, header, decimal, reading)
         if kind in (".mat", ".parquet"):
-            return read_matlab(stream) if kind == ".mat" else _parquet(stream)
+            return read_matlab(stream) if kind == ".mat" else _parquet(stream, reading)
         found = np.load(stream) if packed else np.load(file, mmap_mode="r")
         return {"X": found} if isinstance(found, np.ndarray) else dict(found)
 
@@ -161,12 +190,28 @@ def _idx_with_labels(file: Path) -> dict[str, Array]:
     return {name: read_idx(_unpacked(path)) for name, path in files.items()}
 
 
-def _parquet(stream: Any) -> pd.DataFrame:
-    from pyarrow import parquet
+def _sample_set(stored: Any) -> pd.DataFrame:
+    try:
+        table = sample_table(stored)
+    except (TypeError, AttributeError, IndexError) as error:
+        raise ValueError(error) from error
+    if table is stored:
+        raise InputError("It must hold one sample set, and no more: json.dump(to_serializable()).")
+    return table
 
-    about = parquet.read_metadata(stream)
-    check_cells((about.num_rows, about.num_columns))
-    table = pd.read_parquet(stream).rename(columns=str)
+
+def _parquet(source: Any, reading: Callable[[str], Reading]) -> pd.DataFrame:
+    from pyarrow import parquet, types
+
+    about = parquet.ParquetDataset(source)
+    check_cells((sum(part.count_rows() for part in about.fragments), len(about.schema)))
+    for column in about.schema:
+        if types.is_nested(column.type) and reading(column.name) != "verbatim":
+            raise InputError(
+                f"Column {column.name!r} has several values in a cell ({column.type}). Give each"
+                " a column of its own, or leave it out (--ignore)."
+            )
+    table = pd.read_parquet(source).rename(columns=str)
     table = table.reset_index(drop=not any(table.index.names))
     return table.set_axis(range(1, len(table) + 1))
 
@@ -181,6 +226,10 @@ def as_table(rows: Array | pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def has_no_names(table: pd.DataFrame) -> bool:
+    return all(re.fullmatch(r"(column|site)\d+|sequence_id", name) for name in table)
+
+
 def matched(table: pd.DataFrame, columns: Iterable[str], others: Iterable[Any]) -> pd.DataFrame:
     """A further file's table, for a model of these `columns`. `others` may be there too."""
     known = {*(columns := list(columns)), *others}
@@ -193,9 +242,15 @@ def matched(table: pd.DataFrame, columns: Iterable[str], others: Iterable[Any]) 
         absent = [name for name in columns if name not in table and name.startswith("feature")]
         return table.reindex(columns=[*table, *absent], fill_value=0.0)
     # Columns that have no names match by place, so an extra one may have shifted the others.
-    if extra and all(re.fullmatch(r"(column|site)\d+|sequence_id", name) for name in table):
-        raise InputError(
-            f"The data has {table.shape[1]} columns without names, and training had no {extra[0]}."
-            f" If the others are in their places, pass --ignore {','.join(extra[:5])}."
-        )
-    return table
+    absent = [name for name in columns if name not in table and name != "sequence_id"]
+    if not (has_no_names(table) and (extra or absent)):
+        return table
+    found = f"The data has {table.shape[1]} columns without names"
+    if len(table) == len(columns) != table.shape[1]:
+        found += " (if each is one example, pass --transpose)"
+    if absent:
+        raise InputError(f"{found}, but training had {len(columns)}, with {absent[0]!r}.")
+    raise InputError(
+        f"{found}, and training had no {extra[0]}. If the others are in their places, pass"
+        f" --ignore {','.join(extra[:5])}."
+    )

@@ -1,5 +1,6 @@
 """From whatever a user passes as X to a matrix of units, by what the training rows were like."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,9 @@ import pandas as pd
 from sklearn.utils.validation import check_array
 
 from qbm.data.encoding import Encoding
+from qbm.data.learning_columns import identifiers
 from qbm.data.rows import Rows
+from qbm.data.weights import COUNTS, sample_table, split_weights
 from qbm.ising import Array
 from qbm.support.errors import InputError
 
@@ -44,9 +47,12 @@ class Inputs:
         if not (self.named and isinstance(X, pd.DataFrame)):
             X = _array(X, None if self.named else "numeric", self.owner)
             if X.shape[1] != self.n_features:
+                hint = " If each column is one example, transpose it (--transpose)."
                 raise InputError(
                     f"X has {X.shape[1]} features, but {self.owner} is expecting"
-                    f" {self.n_features} features as input."
+                    f" {self.n_features} features as input: the columns of its training rows."
+                    + hint
+                    * (X.shape[0] == self.n_features)
                 )
         if self.encoding is None:
             return Rows(X), 0.0
@@ -57,6 +63,7 @@ class Inputs:
 
     def table(self, X: Any) -> pd.DataFrame:
         """A DataFrame's columns are matched by name, if the training rows had names."""
+        X = sample_table(X) if self.named else arranged(X, self)[0]
         return X if self.named and isinstance(X, pd.DataFrame) else _table(X, self.names)
 
     def as_given(self, table: pd.DataFrame) -> Any:
@@ -81,6 +88,37 @@ class Inputs:
     def from_settings(cls, owner: str, settings: dict[str, Any]) -> "Inputs":
         encoding = settings["encoding"] and Encoding.from_settings(settings["encoding"])
         return cls(owner, settings["n_features"], encoding, settings["named"])
+
+
+def arranged(
+    X: Any, inputs: Inputs | None, labels: Sequence[Hashable] = ()
+) -> tuple[Any, Array | None]:
+    """The rows of X, and the weights that it carries. `inputs` are a fitted model's.
+
+    Columns that are named like the visible units' `labels` come in their order. A sample set's
+    variables have no order of their own, so they are never matched by place.
+    """
+    X = sample_table(X)
+    if not isinstance(X, pd.DataFrame):
+        return X, None
+    if inputs and inputs.named:
+        return split_weights(X, inputs.names)
+    rows, weights = split_weights(X)
+    is_sample_set = COUNTS in X
+    if is_sample_set:
+        rows = rows.drop(columns=identifiers(rows))  # such as the index that pandas saves
+    numbered = range(inputs.n_features if inputs else rows.shape[1]) if is_sample_set else ()
+    names = [str(label) for label in labels or numbered]
+    if sorted(names) == sorted(map(str, rows.columns)):
+        rows = rows.rename(columns=str)[names]
+    elif is_sample_set and (inputs or labels):
+        raise InputError(
+            f"The sample set has the variables {', '.join(map(str, rows.columns[:5]))}, and the"
+            f" model's visible units are {', '.join(names[:5])} (up to five of each). Relabel them."
+        )
+    if is_sample_set and inputs and not inputs.encoding and rows.isin((-1, 1)).all(axis=None):
+        rows = (rows + 1) // 2  # such a model takes bits
+    return rows, weights
 
 
 def _stand_for_units(rows: Rows, role: str, numbers: str) -> bool:

@@ -164,10 +164,24 @@ def _two_values(levels: list[Any], grey: bool) -> list[Any] | None:
     return levels if len(levels) == 2 and not grey else None
 
 
+def identifiers(table: pd.DataFrame) -> list[str]:
+    """The columns that only name the rows."""
+    found = []
+    for name, cells in table.items():
+        numeric = pd.api.types.is_numeric_dtype(cells)
+        if cells.dtype == "category" or (numeric and not _IDENTIFIER_NAME.fullmatch(str(name))):
+            continue
+        if _is_identifier(str(name), cells.dropna().unique().tolist(), cells.count(), numeric):
+            found.append(name)
+    return found
+
+
 def _is_identifier(name: str, levels: list[Any], n_rows: int, numeric: bool) -> bool:
     """By its name; or text that never repeats, from which nothing could be learned."""
-    if numeric and any(level != int(level) for level in levels):
+    if numeric and any(level % 1 for level in levels):
         return False
+    if name == "sequence_id" and not numeric:  # FASTA's headers, which may repeat
+        return True
     if _IDENTIFIER_NAME.fullmatch(name):
         return len(levels) == n_rows > 1 or len(levels) > MAX_LEVELS
     return not numeric and len(levels) == n_rows >= 10

@@ -14,7 +14,9 @@ from qbm.support.errors import InputError
 
 _ROW = re.compile(r"[01?]{2,}|[0-9?]{16,}|[-+]{2,}|[-A-Z.*]{2,}|[-acgtun]{8,}")
 _SPACED = re.compile(r"[-+A-Za-z.*]( [-+A-Za-z.*])+")
-_LIBSVM = re.compile(r"[-+.\d]+( +\d+:[-+.\deE]+)*( *#.*)?")
+_LIBSVM = re.compile(r"[-+.,:\deE]+(\s+(qid|\d+):[-+.\deE]+)*(\s*#.*)?")
+_ANNOTATION = re.compile(rb"(ss|sa)_(pred|conf|dssp|cons)\b")  # HH-suite's structure tracks
+_NUCLEOTIDE_SHARE = 0.9  # of A, C, G, T, U and N among the letters, as sequence tools guess it
 _LONG = 8  # shorter strings under a heading, or of unequal lengths, are a column of codes
 
 
@@ -25,7 +27,13 @@ def read_sequences(data: bytes, head: list[str], suffix: str) -> tuple[Any] | No
         return None
     if lines[0][0] == ">" and not set("".join(x for x in lines if x[0] != ">")) & set(",;\t"):
         return (_fasta(data, inserts=suffix in (".a2m", ".a3m")),)
-    if ":" in "".join(lines) and all(map(_LIBSVM.fullmatch, lines)):
+    if all(map(_LIBSVM.fullmatch, lines)) and re.search(r"[ \t]\d+:", "\n".join(lines)):
+        if any(set(line.split()[0]) & set(",:") for line in lines):
+            raise InputError(
+                "A row of this libsvm file has several labels or none. Read it with scikit-learn's"
+                " load_svmlight_file(FILE, multilabel=True), and keep the rows with numpy.save."
+                " If it is a table, give its --separator."
+            )
         return (_libsvm(data),)
     body = lines[1:] or lines
     long, lengths = min(map(len, body[:3])) >= _LONG, set(map(len, lines))
@@ -70,15 +78,35 @@ def _sites(rows: dict[int, bytes], prefix: str) -> pd.DataFrame:
 def _fasta(data: bytes, inserts: bool) -> pd.DataFrame:
     """In A2M and A3M, lower case and dots are `inserts`, which belong to no site."""
     before, *records = (b"\n" + data).split(b"\n>")
-    names, rows, number = [], {}, before.count(b"\n") + 1
+    names, rows, annotations = [], {}, {}
+    number = before.count(b"\n") + 1
     removed = b" \t\n" + b".abcdefghijklmnopqrstuvwxyz" * inserts
     for record in records:
         name, _, letters = record.partition(b"\n")
-        names.append(name.decode().strip())
-        rows[number] = letters.translate(None, removed).upper().replace(b".", b"-")
+        if _ANNOTATION.match(name):
+            annotations[number] = [name.decode()]
+        else:
+            names.append(name.decode().strip())
+            letters = re.sub(rb"(?m)^;.*", b"", letters)
+            rows[number] = letters.translate(None, removed).upper().replace(b".", b"-")
         number += record.count(b"\n") + 1
-    sites = _sites(rows, "site")
+    leave_out(annotations)
+    if not rows:
+        raise InputError("It holds no sequences.")
+    ambiguous = _ambiguity_codes(b"".join(rows.values()))
+    as_missing = bytes.maketrans(ambiguous, b"?" * len(ambiguous))
+    sites = _sites({n: row.translate(as_missing) for n, row in rows.items()}, "site")
     return pd.concat([pd.Series(names, sites.index, name="sequence_id"), sites], axis=1)
+
+
+def _ambiguity_codes(letters: bytes) -> bytes:
+    """IUPAC's letters for a base or a residue that is not known."""
+    residues = letters.translate(None, b"-?X")
+    n_bases = len(residues) - len(residues.translate(None, b"ACGTUN"))
+    only_in_proteins = any(letter in residues for letter in b"EFILPQ")
+    if n_bases >= _NUCLEOTIDE_SHARE * len(residues) and not only_in_proteins:
+        return b"BDHKMNRSVWXY"
+    return b"BJXZ"
 
 
 def _libsvm(data: bytes) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from qbm.data.cells import SPACES, amounts, marks_of, tidy, typed
 from qbm.data.levels import is_missing
+from qbm.data.weights import COUNTS
 from qbm.ising import Array
 from qbm.support.errors import InputError
 
@@ -95,6 +96,8 @@ def _n_unlike(row: list[str], body: list[list[str]]) -> int:
 
 def _is_header(first: list[str], body: list[list[str]]) -> bool | None:
     """None if the row could be either."""
+    if COUNTS in first:  # a sample set, whose variables are often numbered
+        return True
     numbers, n_unlike = [cell for cell in first if marks_of(cell)], _n_unlike(first, body)
     columns = zip(first, zip(*body, strict=True), strict=False)
     recur = [c.casefold() in map(str.casefold, cells) for c, cells in columns if not is_missing(c)]

@@ -10,13 +10,16 @@ import pandas as pd
 
 from qbm.data.arrays import named_parts
 from qbm.data.datasets import DATASETS, Dataset
-from qbm.data.files import as_table, matched, read_file
+from qbm.data.files import as_table, has_no_names, matched, read_file
+from qbm.data.learning_columns import identifiers
 from qbm.data.levels import Reading
 from qbm.data.rows import Rows
-from qbm.ising import Array
+from qbm.data.splitting import with_test, with_validation
+from qbm.data.weights import COUNTS, split_weights, weighted_by
 from qbm.support.errors import InputError, check_number, unknown
 from qbm.support.files import PathLike
-from qbm.support.randomness import stream
+
+_SUSPICIOUSLY_WIDE = 10  # columns for each row
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Source:
     sheet: str | None = None
     separator: str | None = None
     transpose: bool = False
+    weights: str | None = None
+    split_distinct: bool = False
 
     @property
     def is_named(self) -> bool:
@@ -53,6 +58,8 @@ class Source:
         return replace(self, data=data, test=self.test and str(Path(self.test).resolve()))
 
     def _reading(self, name: str) -> Reading:
+        if name == self.weights:
+            return "auto"
         return (
             "verbatim" if name in self.ignore else "names" if name in self.categorical else "auto"
         )
@@ -79,7 +86,7 @@ class Source:
     def split(self) -> Dataset:
         """With a `test_fraction` of 0, the test rows are the training rows."""
         if self.is_named:
-            if self.label or self.ignore or self.categorical or self.test:
+            if self.label or self.ignore or self.categorical or self.test or self.weights:
                 raise InputError(
                     f"{self.data} has its own labels and test rows; those options are for files."
                 )
@@ -88,27 +95,27 @@ class Source:
         parts = self.read()
         shape = parts["x"].shape[1:] if parts["x"].ndim == 3 else None
         train, labels = self._chosen(parts["x"], parts.get("y"))
+        if shape is None and not self.transpose:
+            _warn_if_wide(train)
         valid, valid_labels = (
             self._like(train, parts, "_valid") if "x_valid" in parts else [None] * 2
         )
+        test, test_labels = train, labels
         if self.test:
             test, test_labels = self.rows_like(train, self.test, "_test")
         elif "x_test" in parts:
             test, test_labels = self._like(train, parts, "_test")
-        elif self.test_fraction:
-            (train, labels), (test, test_labels) = hold_out(
-                train, labels, self.test_fraction, self.split_seed
-            )
-        else:
-            test, test_labels = train, labels
         name = Path(self.data).stem
-        return Dataset(name, train, test, labels, test_labels, shape, valid, valid_labels)
+        data = Dataset(name, train, test, labels, test_labels, shape, valid, valid_labels)
+        if test is not train or not self.test_fraction:
+            return data
+        return with_test(data, self.test_fraction, self.split_seed, self.split_distinct)
 
     def rows_like(self, train: Any, path: str, part: str) -> tuple[Any, Any]:
         """The rows and labels of a further file: its `part` if it has one, or else all."""
 
         def reading(name: str) -> Reading:
-            if not isinstance(train, pd.DataFrame) or name == self.label:
+            if not isinstance(train, pd.DataFrame) or name in (self.label, self.weights, COUNTS):
                 return self._reading(name)
             if name not in train:
                 return "verbatim"
@@ -123,26 +130,34 @@ class Source:
         rows, labels = parts[f"x{part}"], parts.get(f"y{part}")
         if not isinstance(train, pd.DataFrame):
             return self._chosen(rows, labels)
-        table = matched(as_table(rows), train, [*self.ignore, self.label])
-        return replace(self, ignore=tuple(set(table) - {*train, self.label}))._chosen(table, labels)
+        columns = split_weights(train)[0].columns
+        table = matched(as_table(rows), columns, [*self.ignore, self.label, self.weights])
+        kept = {*columns, self.label, self.weights} | ({COUNTS} - {*self.ignore})
+        return replace(self, ignore=tuple(set(table) - kept))._chosen(table, labels)
 
     def _chosen(self, rows: Any, labels: Any) -> tuple[Any, Any]:
-        """The rows without the label and the ignored columns, and the labels."""
+        """The rows without the label and the ignored columns, and the labels. Weights stay."""
         if not isinstance(rows, pd.DataFrame):
             rows = rows.reshape(len(rows), -1)
-            if Rows(rows).is_in_unit_range and not (
-                self.label or self.ignore or self.categorical or self.drop_missing
-            ):
+            by_name = self.label or self.ignore or self.categorical or self.weights
+            if Rows(rows).is_in_unit_range and not (by_name or self.drop_missing):
                 return rows, labels
         table = as_table(rows)
         if table.columns.has_duplicates:
             raise InputError(
                 f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}."
             )
-        for name in (*self.ignore, *self.categorical, *([self.label] if self.label else [])):
+        every = list(self.categorical) == ["all"] and "all" not in table
+        categorical = () if every else self.categorical
+        for name in (*self.ignore, *categorical, *([self.label] if self.label else [])):
             if name not in table:
                 raise unknown("column", name, table.columns)
-        table = table.drop(columns=[name for name in self.ignore if name != self.label])
+        if self.weights and self.weights == self.label:
+            raise InputError(f"Column {self.label!r} cannot be both the label and the weights.")
+        if COUNTS in self.ignore and not self.weights:
+            warnings.warn(f"{COUNTS} is ignored, so each row counts only once.", stacklevel=2)
+        table = weighted_by(table, self.weights)
+        table = table.drop(columns=list({*self.ignore} - {self.label, self.weights}))
         if self.drop_missing and not (whole := table.notna().all(axis=1).to_numpy()).all():
             if not whole.any():
                 raise InputError(
@@ -154,11 +169,31 @@ class Source:
             )
             table, labels = table[whole], None if labels is None else labels[whole]
         check_labels(table, self.label)
-        table = table.astype(
-            {name: "category" for name in self.categorical if name in table and name != self.label}
-        )
-        return (
-            (table.drop(columns=self.label), table[self.label]) if self.label else (table, labels)
+        if self.label:
+            labels = table.pop(self.label)
+        features = split_weights(table)[0]
+        if every:
+            return table.astype(_all_categorical(features)), labels
+        return table.astype({name: "category" for name in categorical if name in features}), labels
+
+
+def _all_categorical(table: pd.DataFrame) -> dict[str, Any]:
+    """The columns' types. A matrix of numbers holds Potts states, which every site may take."""
+    names = table.columns.drop(identifiers(table))
+    if has_no_names(table) and table.select_dtypes(exclude="number").empty:
+        states = pd.Series(table.to_numpy().ravel()).dropna().drop_duplicates().sort_values()
+        return dict.fromkeys(names, pd.CategoricalDtype(states.tolist()))
+    return dict.fromkeys(names, "category")
+
+
+def _warn_if_wide(rows: Any) -> None:
+    n_rows, width = rows.shape
+    sequences = isinstance(rows, pd.DataFrame) and not rows.select_dtypes("category").empty
+    if width > _SUSPICIOUSLY_WIDE * n_rows and not sequences:
+        warnings.warn(
+            f"The data has {n_rows:,} rows and {width:,} columns. If each column is one example,"
+            " pass --transpose.",
+            stacklevel=2,
         )
 
 
@@ -170,21 +205,9 @@ def check_labels(table: pd.DataFrame, label: str | None) -> None:
         )
 
 
-def hold_out(rows: Any, labels: Any, fraction: float, seed: int) -> list[tuple[Any, Any]]:
-    """The rows and labels that are kept, then those held out. Each keeps the file's order."""
-    n_rows = len(rows)
-    n_held = max(1, round(fraction * n_rows))
-    if n_held >= n_rows:
-        raise InputError(f"{n_rows} row(s) are too few to hold some out. Pass --test-fraction 0.")
-    held = stream(seed, "split").permutation(n_rows) < n_held
-
-    def part(chosen: Array) -> tuple[Any, Any]:
-        return rows[chosen], None if labels is None else labels[chosen]
-
-    return [part(~held), part(held)]
-
-
-def load(name: PathLike, validation: float = 0.0, label: str | None = None) -> Dataset:
+def load(
+    name: PathLike, validation: float = 0.0, label: str | None = None, split_distinct: bool = False
+) -> Dataset:
     """A `Dataset`, by its name or from a file.
 
     Parameters
@@ -195,6 +218,8 @@ def load(name: PathLike, validation: float = 0.0, label: str | None = None) -> D
         If there are no validation rows, this share of the training rows become those.
     label
         A table's column of labels.
+    split_distinct
+        Whether equal rows stay on one side of a split, so that every row held out is new.
 
     Examples
     --------
@@ -202,10 +227,7 @@ def load(name: PathLike, validation: float = 0.0, label: str | None = None) -> D
     (300, 64)
     """
     check_number("validation", validation, high=0.9)
-    data = Source(str(name), label).split()
+    data = Source(str(name), label, split_distinct=split_distinct).split()
     if not validation or data.validation is not None:
         return data
-    (train, labels), (held, held_labels) = hold_out(data.train, data.train_labels, validation, 1)
-    return replace(
-        data, train=train, train_labels=labels, validation=held, validation_labels=held_labels
-    )
+    return with_validation(data, validation, 1, split_distinct)

@@ -62,9 +62,9 @@ def read_text(
 
 
 def _as_utf8(text: UnicodeDammit) -> bytes:
-    return (
-        text.markup if text.original_encoding == "utf-8" else (text.unicode_markup or "").encode()
-    )
+    if text.original_encoding == "utf-8":
+        return text.detector.markup  # the bytes without a byte-order mark, and not copied
+    return (text.unicode_markup or "").encode()
 
 
 def _row_at(data: bytes, place: int) -> int:
@@ -77,7 +77,14 @@ def _head(data: bytes) -> list[str]:
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:
-    return list(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), N_HEAD_ROWS))
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        return list(islice(rows, N_HEAD_ROWS))
+    except csv.Error as error:
+        raise InputError(
+            f"A cell has over {csv.field_size_limit():,} characters. Look for a quotation mark that"
+            " is not closed, or give the --separator, or save the table as Parquet."
+        ) from error
 
 
 def _separator(lines: list[str], decimal: str | None) -> str:
@@ -86,7 +93,10 @@ def _separator(lines: list[str], decimal: str | None) -> str:
     lines = [line.strip(" ") for line in unquoted if line.strip() and line[:2] != "# "]
 
     def score(separator: str) -> float:
-        rows = _split(lines, separator)
+        try:
+            rows = _split(lines, separator)
+        except InputError:  # under a wrong separator, a wide row is one long cell
+            return 0
         n_alike = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
         if separator == " " and n_alike:
             return 0.9 * n_alike * (n_alike == len(rows) or any(map(marks_of, rows[-1])))

@@ -105,11 +105,12 @@ class Estimator(Reader):
         Parameters
         ----------
         X : (rows, columns)
-            An array, a sparse matrix or a DataFrame, in which NaN is a missing cell.
+            An array, a sparse matrix or a DataFrame, in which NaN is a missing cell; or a dimod
+            sample set, whose counts are the weights.
         y : (rows,)
             A classifier's labels. Other models ignore them.
         sample_weight
-            How much each row counts. Whole numbers are taken as repeats.
+            How much each row counts. Whole numbers are taken as repeats. It replaces any counts.
         validation
             Rows (for a classifier, a pair of rows and labels) to score at every report.
         callbacks

@@ -62,7 +62,7 @@ class Classifier(ClassifierMixin, Estimator):
             self._binary = np.flatnonzero(raw.shares_at(self.scale_) == 1)
         else:
             self._check_range(raw)
-        return raw if raw.kinds else Rows(raw.matrix, self.scale_)
+        return raw if raw.kinds else Rows(raw.matrix, self.scale_, raw.weights)
 
     def _check_range(self, raw: Rows) -> None:
         """Grey values are clipped to their range. A Gaussian unit can go some way past its own."""
@@ -154,9 +154,9 @@ class Classifier(ClassifierMixin, Estimator):
             How much each row counts.
         """
         self._states()
-        data = self._read(X, y, reset=False)
+        data = self._read(X, y, reset=False).weighted(sample_weight)
         right = self._predicted(data.rows).argmax(axis=1) == data.classes
-        return float(np.average(right, weights=sample_weight))
+        return float(np.average(right, weights=data.rows.weights))
 
     def _class_shares(self, data: Data) -> Array:
         if ((classes := np.asarray(data.classes)) < 0).any():
@@ -216,6 +216,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _held_out_score(self, state: State, data: Data) -> Estimate:
         """The mean ln P(class | row), over the rows whose class was seen in training."""
+        data = data.only(np.flatnonzero(np.asarray(data.classes) >= 0))
         found = self._log_probabilities(state, data.rows)[self._one_hot(data.classes)]
         method = "exact" + ", with means for missing cells" * data.rows.has_holes
         return Estimate(float(np.average(found, weights=data.rows.weights)), 0.0, method)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from qbm.data.rows import Rows
 from qbm.estimators import recipes
@@ -44,7 +43,8 @@ class GenerativeTraining(MachineEstimator):
         return "auto"
 
     def _read(self, X: Any, y: Any, reset: bool) -> Data:
-        data = self._units(self._in_order(X, reset), reset)
+        labels = self._visible_names() if reset else (self._labels or [])[: self.n_features_in_]
+        data = self._units(X, reset, labels)
         if not data.rows.kinds:
             data.rows.check()
         elif not self._takes_kinds:
@@ -59,12 +59,6 @@ class GenerativeTraining(MachineEstimator):
             self._labels: list[Hashable] | None = None
             self._energy_offset = 0.0
         return data
-
-    def _in_order(self, X: Any, reset: bool) -> Any:
-        """A DataFrame whose columns are named like the visible units is matched to them by name."""
-        names = self._visible_names() if reset else (self._labels or [])[: self.n_features_in_]
-        named = isinstance(X, pd.DataFrame) and len(names) == X.shape[1] and set(names) == set(X)
-        return X[names] if named else X
 
     def _visible_names(self) -> list[Hashable]:
         return []

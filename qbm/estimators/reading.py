@@ -1,12 +1,13 @@
 """From a user's rows to the units that an estimator trains on."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qbm.data.encoding import Encoding
-from qbm.data.inputs import Inputs
+from qbm.data.inputs import Inputs, arranged
 from qbm.data.rows import Rows, checked_weights
 from qbm.estimators.settings import Settings
 from qbm.ising import Array
@@ -48,14 +49,15 @@ class Reader(Settings):
 
     _role = "generative"  # without an annotation, it is no setting
 
-    def _units(self, X: Any, reset: bool) -> Data:
+    def _units(self, X: Any, reset: bool, labels: Sequence[Hashable] = ()) -> Data:
+        if not (reset or hasattr(self, "_inputs")):
+            self._states()
+        X, weights = arranged(X, None if reset else self._inputs, labels)
         if reset:
-            self._inputs = Inputs.learn(
+            self._inputs: Inputs = Inputs.learn(
                 type(self).__name__, X, self._role, self.numbers, self.n_bins
             )
-        elif not hasattr(self, "_inputs"):
-            self._states()
-        return Data(*self._inputs.rows(X))
+        return Data(*self._inputs.rows(X)).weighted(weights)
 
     @property
     def encoding_(self) -> Encoding | None:

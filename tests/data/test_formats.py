@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import qbm
 from qbm.data import files
 from qbm.data.encoding import Encoding
 from qbm.data.sources import Source
+from qbm.support.console import markdown_table
 
 BITS = np.random.default_rng(1).integers(2, size=(30, 6))
 LABELS = BITS[:, 0]
@@ -189,3 +191,151 @@ def test_a_file_loads_as_a_data_set_with_three_separate_parts(tmp_path):
     data = qbm.data.load(tmp_path / "rows.npy", validation=0.25)
     parts = [part.argmax(axis=1) for part in (data.train, data.validation, data.test)]
     assert [*map(len, parts)] == [30, 10, 10] and len(set(np.concatenate(parts))) == 50
+
+
+def fasta(path, sequences, name="s{}".format):
+    path.write_text("".join(f">{name(k)}\n{row}\n" for k, row in enumerate(sequences)))
+    return path
+
+
+def test_gaps_are_drawn_as_dashes(cli, tmp_path):
+    fasta(tmp_path / "f.fa", ["-EL", "-E-", "PEL"] * 4)
+    cli("train", "f.fa", *QUICK, "--out", "run")
+    drawn = cli("sample", "run", "--n", 40).stdout
+    assert "\n-," in drawn and "'" not in drawn
+
+
+@pytest.mark.parametrize(
+    ("sequences", "levels"),
+    [(["MNLE", "MXLE", "MNLQ"], "ELMNQ"), (["ACGTACGTAC", "ANGTACGTAC", "ACGTACGTAR"], "ACGT")],
+)
+def test_an_unknown_residue_or_base_is_missing(sequences, levels, tmp_path):
+    site = whole(fasta(tmp_path / "f.fa", sequences)).train["site2"]
+    assert site.isna().tolist() == [False, True, False] and "".join(site.cat.categories) == levels
+
+
+def test_a_letter_that_training_lacked_is_scored_as_rare(cli, tmp_path):
+    fasta(tmp_path / "f.fa", ["PEL", "PQL", "PEI"] * 4)
+    cli("train", "f.fa", *QUICK, "--updates", 100, "--out", "run")
+    scores = []
+    for sequence in ("PEL", "PWL"):
+        result = cli("evaluate", "run", fasta(tmp_path / "one.fa", [sequence]), "--json")
+        scores.append(json.loads(result.stdout)["log_likelihood"])
+    assert scores[1] < scores[0] - 1 and "no training row had" in result.stderr
+
+
+def test_repeated_headers_take_no_unit(tmp_path):
+    path = fasta(tmp_path / "f.fa", ["ACG", "ACT"] * 6, lambda k: ["yeast", "worm"][k % 2])
+    used = Encoding.learn(whole(path).train).used
+    assert [column.name for column, _ in used] == ["site1", "site2", "site3"]
+
+
+def test_structure_tracks_and_comments_are_no_sequences(tmp_path):
+    tracks = ">ss_dssp\nCHH\n>ss_pred PSIPRED\nCHE\n>ss_conf\n987\n"
+    (path := tmp_path / "t.a3m").write_text(f";a, b\n{tracks}>a\n; first, of two\nPEL\n>b\nPkQL\n")
+    with pytest.warns(UserWarning, match="ss_dssp.*ss_pred.*ss_conf"):
+        assert whole(path).train.to_numpy().tolist() == [list("aPEL"), list("bPQL")]
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("3 qid:1 1:1\n2 qid:1 2:0.5\n", [3, 2]),
+        ("3\t1:1\n2\t2:0.5\n", [3, 2]),
+        ("1e-05 1:1\n2 2:5e-1\n", [1e-5, 2]),
+    ],
+)
+def test_dialects_of_libsvm(text, labels, tmp_path):
+    (path := tmp_path / "t").write_text(text)
+    data = whole(path)
+    assert data.train.to_numpy().tolist() == [[1, 0], [0, 0.5]]
+    assert data.train_labels.tolist() == labels
+
+
+def test_potts_states_are_levels_of_every_column(cli, tmp_path):
+    states = 1 + np.arange(63).reshape(21, 3) % 21
+    states[:, 2] = 1
+    np.savetxt("potts.txt", states, "%d")
+    columns = Encoding.learn(whole("potts.txt", categorical=("all",)).train).columns
+    assert [column.values for column in columns] == [sorted(set(states.ravel()))] * 3
+    cli("train", "potts.txt", "--categorical", "all", *QUICK, "--out", "run")
+    assert json.loads(cli("evaluate", "run", "potts.txt", "--json").stdout)["rows"] == 21
+
+
+@pytest.mark.parametrize("name", ["t.zip", "t.pq", "t.xlsm", "parts"])
+def test_other_containers_of_a_table(name, cli, tmp_path):
+    table = pd.DataFrame(BITS, columns=list("abcdef"))
+    table.to_parquet("t.pq")
+    table.to_excel("t.xlsx", index=False)
+    (tmp_path / "t.xlsx").rename("t.xlsm")
+    with zipfile.ZipFile("t.zip", "w") as archive:
+        archive.write("t.pq")
+        archive.writestr("__MACOSX/._t.pq", "")
+    (tmp_path / "parts").mkdir()
+    table[:10].to_parquet("parts/0.parquet", index=False)
+    table[10:].to_parquet("parts/1.parquet", index=False)
+    assert np.array_equal(whole(name).train, BITS)
+    assert json.loads(cli("train", name, "--dry-run", "--json").stdout)["rows"] == 24
+
+
+def test_labels_in_a_cell_array(tmp_path):
+    words = np.array(["cat", "horse"], object)[LABELS]
+    io.savemat(tmp_path / "d.mat", {"X": BITS, "y": words})
+    assert whole(tmp_path / "d.mat").train_labels.tolist() == words.tolist()
+
+
+def zip_of_two(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("a.csv", "1,0\n")
+        archive.writestr("b.csv", "1,0\n")
+
+
+REFUSED = {
+    "long.csv": (lambda p: p.write_text(f"a,b\n1,{'x' * 131_073}\n"), "over 131,072 characters"),
+    "lists.parquet": (pd.DataFrame({"a": [[1], [2, 3]]}).to_parquet, "'a' has several values"),
+    "minus.csv": (lambda p: p.write_text("a,b\n1,0.35-\n2,0.5-\n3,1.5\n"), "Row 2.*in a minus"),
+    "many.svm": (lambda p: p.write_text("1,3 1:1 2:1\n 2:1\n"), "several labels"),
+    "two.zip": (zip_of_two, "holds 2 files"),
+    "list.json": (lambda p: p.write_text('[{"type": "SampleSet"}]'), "one sample set"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_cannot_be_read_gets_its_cause(name, tmp_path):
+    write, cause = REFUSED[name]
+    write(tmp_path / name)
+    with pytest.raises(qbm.InputError, match=cause):
+        whole(tmp_path / name)
+
+
+def test_each_row_gets_its_score(cli):
+    table = pd.DataFrame(BITS, columns=list("abcdef"))
+    table.to_csv("t.csv", index=False)
+    cli("train", "t.csv", *QUICK, "--out", "run")
+    mean = json.loads(cli("evaluate", "run", "t.csv", "--out", "s.csv", "--json").stdout)
+    scored = pd.read_csv("s.csv")
+    each = scored.pop("log_likelihood").to_numpy()
+    assert scored.equals(table) and each == pytest.approx(qbm.load("run").score_samples(table))
+    assert each.mean() == pytest.approx(mean["log_likelihood"])
+
+
+def test_a_line_break_stays_in_its_cell():
+    assert markdown_table([{"note": "a\r\nb\nc"}]).splitlines()[2:] == ["| a<br>b<br>c |"]
+
+
+def test_a_wrong_shape_or_label_gets_its_cause(cli, tmp_path):
+    np.save("rows.npy", BITS)
+    np.save("narrow.npy", BITS[:, :4])
+    np.save("turned.npy", BITS.T)
+    np.savetxt("rows.txt", BITS, "%d")
+    for name in ("rows.npy", "rows.txt"):
+        cli("train", name, *QUICK, "--out", name[-3:])
+        narrow = cli("evaluate", name[-3:], "narrow.npy", status=2).stderr
+        assert " 4 " in narrow and " 6" in narrow and "--transpose" not in narrow
+        assert "--transpose" in cli("evaluate", name[-3:], "turned.npy", status=2).stderr
+    np.save("raster.npy", np.tile(BITS.T, 3))
+    assert "--transpose" in cli("train", "raster.npy", "--dry-run").stderr
+    (tmp_path / "t.csv").write_text("a,dose\n" + "1,0.5\n0,1.5\n" * 10)
+    assert "real numbers" in cli("train", "t.csv", "--label", "dose", status=2).stderr
+    cli("train", "t.csv", "--label", "dose", "--categorical", "dose", *QUICK, "--out", "doses")
+    assert json.loads(cli("evaluate", "doses", "t.csv", "--json").stdout)["rows"] == 20
