@@ -47,7 +47,7 @@ def _accuracy(right: float, n_rows: int) -> dict[str, float]:
 def overlap_note(share: float) -> str:
     return (
         f"{100 * share:.3g}% of the test rows also occur in training."
-        + " To score only new rows, pass --split-distinct." * (share > 0)
+        + " If they are copies, not independent draws, pass --split-distinct." * (share > 0)
     )
 
 

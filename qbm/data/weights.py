@@ -52,6 +52,8 @@ def split_weights(X: Any, features: Container[str] = ()) -> tuple[Any, Array | N
     """The rows' own columns, and any weights. A model's `features` stay, whatever their names."""
     X = sample_table(X)
     name = weights_column(X)
+    if name is None and isinstance(X, pd.DataFrame):
+        _refuse_respelt([str(column) for column in X if column not in features])
     if name is None or name in features:
         return X, None
     fields = (WEIGHTS, *_VECTORS) if COUNTS in X else (WEIGHTS,)
@@ -61,13 +63,26 @@ def split_weights(X: Any, features: Container[str] = ()) -> tuple[Any, Array | N
     return rows, _checked(X[name])
 
 
+def _refuse_respelt(names: list[str]) -> None:
+    """A sample set whose header was retyped would train on its counts as a column."""
+    spelt = {name.lower().replace(" ", "_"): name for name in names}
+    if COUNTS in spelt and "energy" in spelt:
+        raise InputError(
+            f"If this is a sample set, rename the columns {spelt[COUNTS]!r} and {spelt['energy']!r}"
+            f" as dimod spells them: {COUNTS} and energy. Otherwise give them other names."
+        )
+
+
 def _checked(cells: pd.Series) -> Array:
     weights = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
     bad = ~np.isfinite(weights) | (weights < 0)
+    kind = "number"
+    if cells.name == COUNTS:  # 7.901 is then a thousands mark misread
+        bad, kind = bad | (weights != np.floor(weights)), "whole number"
     if bad.any():
         raise InputError(
             f"Row {cells.index[bad.argmax()]} has the count or weight"
-            f" {str(cells.iloc[bad.argmax()])!r}. Each must be a number, and at least 0."
+            f" {str(cells.iloc[bad.argmax()])!r}. Each must be a {kind}, and at least 0."
         )
     if not weights.any():
         raise InputError("No row has a count or weight above 0.")

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import qbm
+from qbm.cli.baselines import Baseline
 from qbm.data.rows import Rows
 from qbm.data.sources import Source
 from qbm.evaluation.likelihood import independent_baseline
@@ -131,11 +132,19 @@ def test_weights_leave_a_column_named_energy_alone(cli, tmp_path):
 
 
 def test_baselines_count_the_rows():
-    from qbm.cli.baselines import Baseline
-
     table = pd.DataFrame({"s": [1, 1, 0, 0], "num_occurrences": [9, 1, 1, 9]})
     (baseline := Baseline("linear SVM", 0)).fit(table, list("abab"))
     assert baseline.score(table, list("abab")) == pytest.approx(0.9)
+
+
+def test_the_error_of_sampled_rows_follows_their_weights(monkeypatch):
+    def each_within_one(machine, spins, exact, seed):
+        return [qbm.Estimate(0.0, 1.0, "sampled")] * len(spins)
+
+    model = qbm.BoltzmannMachine.from_bqm(TRUTH)
+    monkeypatch.setattr("qbm.evaluation.likelihood.holed_log_z", each_within_one)
+    found = model.log_likelihood([[0, 1, np.nan], [1, np.nan, 1]], sample_weight=[9, 1])
+    assert found.stderr == pytest.approx(np.hypot(0.9, 0.1))
 
 
 def test_independent_units_take_whole_weights_as_repeats():
@@ -145,11 +154,16 @@ def test_independent_units_take_whole_weights_as_repeats():
     assert independent_baseline(counted, counted).value == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("count", ["-2", ""])
+@pytest.mark.parametrize("count", ["-2", "", "7.901"])
 def test_a_bad_count_gets_its_row(count, tmp_path):
     (path := tmp_path / "t.csv").write_text(f"a,b,num_occurrences\n1,0,5\n0,1,{count}\n1,1,2\n")
     with pytest.raises(qbm.InputError, match="Row 3 has the count"):
         qbm.data.load(path)
+
+
+def test_a_retyped_header_is_not_taken_for_features():
+    with pytest.raises(qbm.InputError, match="as dimod spells them"):
+        qbm.RBM(2).fit(READS.to_pandas_dataframe().rename(columns=lambda name: str(name).upper()))
 
 
 def test_a_split_divides_counts_but_not_other_weights(tmp_path):
