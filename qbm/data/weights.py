@@ -1,6 +1,6 @@
 """Tables that carry their rows' weights, such as dimod's sample sets and their saved forms."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import dimod
@@ -48,10 +48,11 @@ def weighted_by(table: pd.DataFrame, name: str | None) -> pd.DataFrame:
     return table.rename(columns={name: WEIGHTS})
 
 
-def split_weights(X: Any, features: Container[str] = ()) -> tuple[Any, Array | None]:
+def split_weights(X: Any, features: Iterable[str] = ()) -> tuple[Any, Array | None]:
     """The rows' own columns, and any weights. A model's `features` stay, whatever their names."""
     X = sample_table(X)
     name = weights_column(X)
+    features = set(features)
     if name is None and isinstance(X, pd.DataFrame):
         _refuse_respelt([str(column) for column in X if column not in features])
     if name is None or name in features:
