@@ -1,6 +1,6 @@
 """Tables that carry their rows' weights, such as dimod's sample sets and their saved forms."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import dimod
@@ -21,7 +21,7 @@ _VECTORS = (
 
 def sample_table(X: Any) -> Any:
     """A sample set, or its `to_serializable()`, as a DataFrame. Anything else stays as it is."""
-    if isinstance(X, Mapping) and X.get("type") == "SampleSet":
+    if type(X) is dict and X.get("type") == "SampleSet":  # a sparse matrix may subclass dict
         X = dimod.SampleSet.from_serializable(X)
     if not isinstance(X, dimod.SampleSet):
         return X
