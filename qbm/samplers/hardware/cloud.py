@@ -11,6 +11,7 @@ An entry's status is "sent", "cancelling" or "done" while the solver may hold it
 import hashlib
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ import dimod
 
 from qbm.samplers.account import Entry
 from qbm.samplers.budget import RESERVE, Meter
+from qbm.samplers.cloud_guard import counted
 from qbm.samplers.hardware.chip import ocean
 from qbm.samplers.hardware.connection import keep_secret, without_tokens
 from qbm.support.errors import QBMError, SamplerError
@@ -27,6 +29,7 @@ from qbm.support.signals import interruptible
 FIRST_PAUSE_SECONDS = 1.0
 SECONDS_IN_FLIGHT = 60.0  # a request that got no reply may still arrive for this long
 _SECONDS_TO_CANCEL = 5.0
+_LONGEST_WAIT_SECONDS = 0.2  # on Windows before Python 3.14, Ctrl-C does not end a wait
 _HELD = ("sent", "cancelling", "done")
 
 
@@ -38,6 +41,14 @@ class Call(NamedTuple):
     parameters: dict[str, Any]
     seconds: float
     seed: int
+
+
+def _wait(is_ready: Callable[[float], bool], deadline: float) -> bool:
+    """Whether it came true in time. `is_ready` waits for at most the seconds that it is given."""
+    while (left := deadline - time.monotonic()) > _LONGEST_WAIT_SECONDS:
+        if is_ready(_LONGEST_WAIT_SECONDS):
+            return True
+    return is_ready(max(left, 0))
 
 
 class _Job:
@@ -77,16 +88,24 @@ class _Job:
         self.note(seconds=seconds, status="sent", time=time.time())
         parameters = self.call.parameters | {"label": self.entry["label"]}
         try:
-            self.future = self.solver.sample_bqm(self.call.bqm, **parameters)
+            with counted():
+                self.future = self.solver.sample_bqm(self.call.bqm, **parameters)
         except Exception as error:
             self._settle(0.0, "refused")
             raise SamplerError(f"The client refused a problem ({without_tokens(error)}).") from None
 
-    def note_id(self, seconds: float) -> None:
+    def note_id(self, deadline: float) -> None:
         if self.future is not None and not self.entry["id"]:
-            with suppress(TimeoutError):
-                if found := self.future.wait_id(seconds):
-                    self.note(id=found)
+            _wait(self._is_acknowledged, deadline)
+
+    def _is_acknowledged(self, seconds: float) -> bool:
+        try:
+            found = self.future.wait_id(seconds)
+        except TimeoutError:
+            return False
+        if found:  # a request that failed has none
+            self.note(id=found)
+        return True
 
     def _settle(self, billed: float, status: str) -> None:
         self.meter.settle(self.entry["seconds"], billed)
@@ -99,8 +118,8 @@ class _Job:
             try:
                 if self.future is None:
                     self.start()
-                self.note_id(max(deadline - time.monotonic(), 0))
-                if not self.future.wait(max(deadline - time.monotonic(), 0)):
+                self.note_id(deadline)
+                if not _wait(self.future.wait, deadline):
                     raise TimeoutError(f"no answer came within {timeout:g} s")
                 answer = self.future.wait_sampleset()
                 break
@@ -172,7 +191,7 @@ def _cancel(jobs: list[_Job]) -> list[str]:
     deadline = time.monotonic() + _SECONDS_TO_CANCEL
     for job in jobs:
         job.note(status="cancelling")
-        job.note_id(max(deadline - time.monotonic(), 0))
+        job.note_id(deadline)
         if job.future is not None and not job.entry["id"]:
             job.future.cancel()
     if ids := [job.entry["id"] for job in jobs if job.entry["id"]]:

@@ -9,6 +9,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
 import traceback
 
@@ -103,6 +104,21 @@ def test_a_signal_cancels_what_is_pending(number, cancelling, server):
     assert server.problems["problem-6"]["status"] == ("PENDING" if cancelling else "CANCELLED")
     server.stuck.clear()
     check_books(server, trained.resume(PATTERNS))
+
+
+def test_a_pending_problem_is_awaited_in_short_waits(server, monkeypatch):
+    """On Windows before Python 3.14, Ctrl-C is seen only between waits."""
+    waits, wait = [], threading.Event.wait
+
+    def recorded(event, timeout=None):
+        if sys._getframe(1).f_globals["__name__"] == "dwave.cloud.computation":
+            waits.extend([] if event.is_set() else [timeout])
+        return wait(event, timeout)
+
+    monkeypatch.setattr(threading.Event, "wait", recorded)
+    server.faults = {("post", 2): "slow", ("poll", 3): lambda: time.sleep(0.5)}
+    check_books(server, model(n_updates=2).fit(PATTERNS))
+    assert None not in waits and 0 < max(waits) <= 0.2
 
 
 # One process with the imports done forks each attempt, which also tries a client after a fork.
