@@ -1,7 +1,10 @@
 """A Boltzmann machine as a PyTorch layer. Sampling and gradients are those of `qbm.core`."""
 
+import copy
 import json
+import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import dimod
@@ -41,7 +44,8 @@ class _FromCore(torch.autograd.Function):
     """`value`, whose `pullback(weights)` gives the gradients by `theta` and, if need be, x."""
 
     @staticmethod
-    def forward(ctx: Any, theta: Any, x: Any, value: Any, pullback: Pullback) -> Any:
+    def forward(ctx: Any, theta: Any, centre: Any, x: Any, value: Any, pullback: Pullback) -> Any:
+        """After `requires_grad_()`, data-parallel training waits to hear of the `centre` too."""
         ctx.pullback, ctx.like = pullback, (theta.data, x.data)
         return theta.new_tensor(value)
 
@@ -51,12 +55,24 @@ class _FromCore(torch.autograd.Function):
             raise InputError("The layer has first derivatives only, so create_graph is no use.")
         (by_theta, by_x), (theta, x) = ctx.pullback(_numpy(weights)), ctx.like
         by_x = None if by_x is None else torch.from_numpy(by_x.reshape(x.shape)).to(x)
-        return torch.from_numpy(by_theta).to(theta), by_x, None, None
+        return torch.from_numpy(by_theta).to(theta), None, by_x, None, None
 
 
 def _numpy(tensor: torch.Tensor) -> Array:
     usual = tensor.dtype in (torch.float32, torch.float64)
     return (tensor if usual else tensor.float()).numpy(force=True)
+
+
+def _is_one_of_many() -> bool:
+    distributed = torch.distributed
+    is_running = distributed.is_available() and distributed.is_initialized()
+    return is_running and distributed.get_world_size() > 1
+
+
+def _replicas() -> Any:
+    """The process group of the `DistributedDataParallel` whose forward pass this is, if any."""
+    wrapper = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module()
+    return None if wrapper is None else wrapper.process_group
 
 
 class Boltzmann(torch.nn.Module):
@@ -85,7 +101,9 @@ class Boltzmann(torch.nn.Module):
     Attributes
     ----------
     theta : (n_spins + n_edges,)
-        The one parameter.
+        The parameter that is trained.
+    centre : (n_visible,)
+        A parameter with no gradient, so that whatever averages or copies parameters takes it along.
 
     Examples
     --------
@@ -95,6 +113,8 @@ class Boltzmann(torch.nn.Module):
     >>> layer.theta.grad.shape
     torch.Size([19])
     """
+
+    is_centred: torch.Tensor
 
     def __init__(
         self, n_visible: int, n_hidden: int | tuple[int, ...] = 16, sampler: SamplerLike = None,
@@ -126,14 +146,31 @@ class Boltzmann(torch.nn.Module):
         self._gains = np.ones(graph.n_spins + graph.n_edges)
         self._gains[: machine.n_visible] = _VISIBLE_GAIN
         self.theta = torch.nn.Parameter(torch.empty(len(self._gains)))
-        self._centre_on(None)
+        self.centre = torch.nn.Parameter(torch.full((machine.n_visible,), 0.5), requires_grad=False)
+        self.register_buffer("is_centred", torch.zeros(()))  # a float, as buffers may be averaged
+        self._last_units = Units(graph, np.zeros(graph.n_spins), np.full(graph.n_spins, 0.5))
         self._write(machine)
 
-    def _centre_on(self, centre: Array | None) -> None:
-        graph, self.centre = self._form.graph, centre
-        mid = np.zeros(graph.n_spins)
-        mid[: self._form.n_visible] = 0 if centre is None else 0.5 - centre
-        self._units = Units(graph, mid, np.full(graph.n_spins, 0.5))
+    @property
+    def _units(self) -> Units:
+        """Kept while the centre stays, because their scales take a pass over all edges."""
+        mid = np.zeros(self._form.graph.n_spins)
+        mid[: self._form.n_visible] = 0.5 - _numpy(self.centre).astype(float)
+        if not np.array_equal(mid, self._last_units.mid):
+            self._last_units = replace(self._last_units, mid=mid)
+        return self._last_units
+
+    def _centre_on(self, spins: Array, machine: Machine) -> None:
+        """Replicas share only their gradients, so all must take the same centre, or none."""
+        totals = torch.from_numpy(np.append(spins.sum(axis=0, dtype=float), len(spins)))
+        if _is_one_of_many():
+            if _replicas() is None:
+                return
+            totals = totals.to(self.theta.device)
+            torch.distributed.all_reduce(totals, group=_replicas())
+        self.centre.data.copy_((1 + totals[:-1] / (totals[-1] + 2)) / 2)
+        self.is_centred.data.fill_(1)
+        self._write(machine)
 
     def _write(self, machine: Machine) -> None:
         self.theta.data.copy_(
@@ -168,19 +205,34 @@ class Boltzmann(torch.nn.Module):
             raise InputError(f"x must lie in [0, 1], but runs from {x.min():g} to {x.max():g}.")
         return spins.clip(-1, 1) if largest > 1 else spins
 
+    @property
+    def _is_learning(self) -> bool:
+        return self.training and torch.is_grad_enabled()
+
+    @property
+    def _has_limits(self) -> bool:
+        sampler, _ = self._objective.samplers()["model"]
+        return sampler.abilities.is_device
+
     def _clamped(self, x: torch.Tensor) -> tuple[Machine, FreeEnergies, dict[str, Sampling]]:
-        rng = self._rngs["training" if torch.is_grad_enabled() else "other"]
+        rng = self._rngs["training" if self._is_learning else "other"]
+        if not self.training:
+            rng = copy.deepcopy(rng)
+        if _is_one_of_many() and _replicas() is not None and self._has_limits:
+            raise InputError(
+                "Each process would cut the weights to its own calibration of the device, and the"
+                " replicas would part. Use one process, or population=true, which needs no limits."
+            )
         spins, machine = self._spins(x), self.machine
-        if self.centre is None and torch.is_grad_enabled() and self.theta.requires_grad:
-            self._centre_on((1 + spins.sum(axis=0, dtype=float) / (len(spins) + 2)) / 2)
-            self._write(machine)
+        if self._is_learning and self.theta.requires_grad and not self.is_centred:
+            self._centre_on(spins, machine)
         samplings = self._objective.samplings(self._state, rng)
         return machine, self._objective.clamped(machine, spins, samplings), samplings
 
     def _keep(self, samplings: dict[str, Sampling]) -> None:
         """Validation must not move the population, but a calibration that was paid for stays."""
         newly_calibrated = self._account.qpu_calls and not self._objective.limits(self._state)
-        if torch.is_grad_enabled() or newly_calibrated:
+        if self._is_learning or newly_calibrated:
             self._state = states_of(samplings)
 
     @property
@@ -224,7 +276,7 @@ class Boltzmann(torch.nn.Module):
         def pullback(weight: Array) -> tuple[Array, Array | None]:
             return weight * slopes, None if by_x is None else weight * by_x
 
-        return _FromCore.apply(self.theta, x, value, pullback)
+        return _FromCore.apply(self.theta, self.centre, x, value, pullback)
 
     def free_energy(self, x: torch.Tensor) -> torch.Tensor:
         """F(x) = -ln sum_hidden exp(-E) for each row, with its gradient by the parameters and x.
@@ -247,7 +299,7 @@ class Boltzmann(torch.nn.Module):
             return self._by_parameters(gradient), by_x
 
         value = value - machine.problem.energies(all_off.fields[None, None]).item()
-        return _FromCore.apply(self.theta, x, value, pullback)
+        return _FromCore.apply(self.theta, self.centre, x, value, pullback)
 
     forward = free_energy
 
@@ -346,15 +398,39 @@ class Boltzmann(torch.nn.Module):
             "samplers": arrays, "source": self._source, "seed": str(self._seed),
             "rngs": json.dumps({name: rng.bit_generator.state for name, rng in self._rngs.items()}),
             "account": self._account.to_settings(),
-            "centre": None if self.centre is None else torch.tensor(self.centre),
+            "architecture": self._architecture,
         }  # fmt: skip
+
+    @property
+    def _architecture(self) -> str:
+        """What gives the parameters their meaning. Their number alone does not tell."""
+        form = self._form
+        checksum = zlib.crc32(form.graph.edges.astype("<i8").tobytes())
+        return (
+            f"{form.n_visible} visible units of {form.graph.n_spins}, gamma"
+            f" {float(form.problem.gamma)} and edges with the checksum {checksum:08x}"
+        )
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *others: Any, **options: Any) -> None:
+        """Comes before anything is copied, so a state that is refused leaves the layer as it is."""
+        extra = state.get(prefix + "_extra_state", {})
+        if extra.get("architecture", self._architecture) != self._architecture:
+            raise InputError(
+                f"The state is of another architecture: it has {extra['architecture']}, and this"
+                f" layer {self._architecture}. Give the layer the same n_hidden and gamma."
+            )
+        if "centre" in extra:  # where qbm 0.5 kept it, with None for a layer not yet centred
+            is_centred = extra["centre"] is not None
+            centre = extra["centre"] if is_centred else torch.full_like(self.centre, 0.5)
+            state[prefix + "centre"] = centre
+            state[prefix + "is_centred"] = torch.tensor(float(is_centred))
+        super()._load_from_state_dict(state, prefix, *others, **options)
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         """Another kind of sampler starts afresh, since the chains and calibration are not its."""
         self._seed = int(state["seed"])
         for name, position in json.loads(state["rngs"]).items():
             self._rngs[name].bit_generator.state = position
-        self._centre_on(None if state["centre"] is None else _numpy(state["centre"]).copy())
         if state["account"]["qpu_calls"] > self._account.qpu_calls:  # going back refunds nothing
             vars(self._account).update(state["account"])
         if state["source"] == self._source:

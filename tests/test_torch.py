@@ -1,8 +1,10 @@
 """The PyTorch layer, against autograd through a plain enumeration."""
 
+import copy
 import io
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +13,8 @@ import qbm
 from tests.reference import all_rows
 
 torch = pytest.importorskip("torch")
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn  # noqa: E402
+
 from qbm.torch import Boltzmann  # noqa: E402
 
 BARS = torch.tensor(qbm.data.bars_and_stripes(), dtype=torch.float32)
@@ -19,8 +23,7 @@ BARS = torch.tensor(qbm.data.bars_and_stripes(), dtype=torch.float32)
 def strong_layer(n_hidden, **settings):
     layer = Boltzmann(4, n_hidden, **{"sampler": "exact", "random_state": 0} | settings).double()
     torch.manual_seed(1)
-    for parameter in layer.parameters():
-        torch.nn.init.normal_(parameter, std=2.0)
+    torch.nn.init.normal_(layer.theta, std=2.0)
     return layer
 
 
@@ -61,7 +64,7 @@ def trained(layer, n_updates, rows=BARS):
 @pytest.mark.parametrize("n_hidden", [3, (3, 2), 0])
 def test_values_and_gradients_equal_autograd(n_hidden):
     layer, x = strong_layer(n_hidden), torch.rand(5, 4, dtype=torch.float64, requires_grad=True)
-    (free, log_z), wrt = enumerated(layer, x), [x, *layer.parameters()]
+    (free, log_z), wrt = enumerated(layer, x), [x, layer.theta]
     assert layer.loss(x).item() == pytest.approx((free.mean() + log_z).item(), abs=1e-9)
     assert gap(3 * layer.loss(x), 3 * (free.mean() + log_z), wrt) < 1e-6
     assert torch.allclose(layer(x), free)
@@ -83,7 +86,8 @@ def test_centring_keeps_the_distribution_and_lets_sparse_data_train():
     layer, x = strong_layer(3), torch.eye(4).double()
     before = layer.to_bqm()
     layer.loss(x)
-    assert layer.to_bqm().is_almost_equal(before) and layer.centre == pytest.approx(1 / 3)
+    assert layer.to_bqm().is_almost_equal(before)
+    assert layer.centre.numpy() == pytest.approx(1 / 3)
     digits = torch.tensor(qbm.data.load("digits").train[:300])
     assert trained(Boltzmann(64, 16, "sa", 0), 600, digits).log_likelihood(digits).value > -18.5
 
@@ -105,6 +109,138 @@ def test_a_stored_layer_goes_on_bit_for_bit_whatever_validation_did(sampler):
     with torch.no_grad():
         second.loss(BARS), second.sample(2)
     assert torch.equal(trained(first, 3).theta, trained(second, 3).theta)
+
+
+def test_averages_made_before_training_score_as_the_layer_does():
+    digits = torch.tensor(qbm.data.load("digits").train[:300])
+    layer, target = Boltzmann(64, 16, "sa", 0), Boltzmann(64, 16, "sa", 1)
+    averages = [
+        AveragedModel(layer, multi_avg_fn=get_ema_multi_avg_fn(0.95), use_buffers=use_buffers)
+        for use_buffers in (False, True)
+    ]
+    for average in averages:  # so that each begins with the centre unset
+        average.update_parameters(layer)
+    optimiser = torch.optim.Adam(layer.parameters(), lr=0.01)
+    for _ in range(600):
+        optimiser.zero_grad()
+        layer.loss(digits).backward()
+        optimiser.step()
+        for average in averages:
+            average.update_parameters(layer)
+        for slow, fast in zip(target.parameters(), layer.parameters(), strict=True):
+            slow.data.lerp_(fast.data, 0.05)
+    score = layer.log_likelihood(digits).value
+    assert score > -18.5
+    for other in (target, *(average.module for average in averages)):
+        assert other.log_likelihood(digits).value == pytest.approx(score, abs=0.2)
+
+
+def test_the_parameters_alone_give_the_distribution():
+    x = torch.eye(16)
+    layer, other = trained(Boltzmann(16, 4, "exact", 0), 50, x), Boltzmann(16, 4, "exact", 1)
+    trained(other, 1, 1 - x)
+    vector = torch.nn.utils.parameters_to_vector(layer.parameters())
+    torch.nn.utils.vector_to_parameters(vector, other.parameters())
+    assert other.to_bqm() == layer.to_bqm()
+
+
+@pytest.mark.parametrize("n_updates", [0, 3])
+@pytest.mark.parametrize("n_hidden", [4, (12, 12)])
+def test_eval_mode_changes_nothing_and_still_gives_gradients(n_hidden, n_updates):
+    layer, x = trained(Boltzmann(16, n_hidden, "gibbs", 0), n_updates), torch.eye(16)
+    before = copy.deepcopy(layer)
+    layer.eval().zero_grad()
+    (layer(x).mean() + layer.loss(x)).backward()
+    assert layer.theta.grad.any()
+    assert layer.get_extra_state()["rngs"] == before.get_extra_state()["rngs"]
+    assert torch.equal(layer.centre, before.centre)
+    assert torch.equal(trained(layer.train(), 3).theta, trained(before, 3).theta)
+
+
+@pytest.mark.parametrize(
+    ("saved", "other"),
+    [
+        ({"n_hidden": 6}, {"n_hidden": (4, 2)}),
+        ({"n_hidden": 2, "gamma": 2}, {"n_hidden": 2}),
+        ({"n_hidden": 2}, {"n_hidden": 3}),
+    ],
+)
+def test_a_state_of_another_architecture_is_refused_and_leaves_no_trace(saved, other):
+    source, network = (
+        torch.nn.Sequential(Boltzmann(4, sampler="exact", **settings))
+        for settings in (saved, other)
+    )
+    before = network[0].theta.clone()
+    with pytest.raises(qbm.InputError, match="another architecture"):
+        network.load_state_dict(source.state_dict())
+    assert torch.equal(network[0].theta, before)
+
+
+@pytest.mark.parametrize("name", ["untrained", "trained"])
+def test_a_state_of_release_0_5_is_the_same_model_and_trains_on(name):
+    saved = torch.load(Path(__file__).parent / "fixtures/torch-0.5/states.pt")[name]
+    layer, x = Boltzmann(4, 3, "gibbs:n_reads=8", 5), torch.eye(4)
+    trained(layer, 2, 1 - x).load_state_dict(saved["layer"])
+    assert layer.log_likelihood(x).value == pytest.approx(saved["log_likelihood"], abs=1e-6)
+    assert torch.allclose(layer.eval()(x), saved["free_energies"], atol=1e-6)
+    torch.optim.Adam([layer.theta]).load_state_dict(saved["optimiser"])
+    trained(layer.train(), 1, 1 - x)
+    assert layer.centre.numpy() == pytest.approx(1 / 3 if name == "trained" else 2 / 3)
+
+
+REPLICA = """
+import datetime, sys, torch, qbm
+from qbm.torch import Boltzmann
+from torch.nn.parallel import DistributedDataParallel
+
+class Loss(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x):
+        return self.layer.loss(x)
+
+rank, folder = int(sys.argv[1]), sys.argv[2]
+torch.distributed.init_process_group(
+    "gloo", f"file://{folder}/store", datetime.timedelta(seconds=120), 2, rank
+)
+x = torch.eye(4) if rank else torch.tensor([[1.0, 0, 0, 0]] * 2)
+
+def train(layer):
+    model = DistributedDataParallel(Loss(layer))
+    if rank:  # one process alone must neither wait for the other nor take a centre
+        layer.loss(x)
+    optimiser = torch.optim.Adam(model.parameters(), 0.05)
+    for _ in range(40):
+        optimiser.zero_grad()
+        model(x).backward()
+        optimiser.step()
+    return layer.state_dict()
+
+torch.save(train(Boltzmann(4, 3, "gibbs", rank).requires_grad_()), f"{folder}/{rank}.pt")
+try:
+    train(Boltzmann(4, 3, "virtual-qpu:size=2", rank))
+except qbm.InputError as error:
+    print(error)
+torch.distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="names the loopback interface")
+def test_two_data_parallel_processes_end_with_one_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    commands = [[sys.executable, "-c", REPLICA, rank, tmp_path] for rank in "01"]
+    processes = [subprocess.Popen(words, stdout=subprocess.PIPE, text=True) for words in commands]
+    outputs = [process.communicate()[0] for process in processes]
+    assert [process.returncode for process in processes] == [0, 0]
+    assert all("replicas would part" in output for output in outputs)
+    first, second = (Boltzmann(4, 3, "gibbs") for _ in range(2))
+    first.load_state_dict(torch.load(tmp_path / "0.pt"))
+    second.load_state_dict(torch.load(tmp_path / "1.pt"))
+    assert first.to_bqm() == second.to_bqm()
+    assert first.centre.tolist() == [4 / 8, 2 / 8, 2 / 8, 2 / 8]  # all six rows, and two of 1/2
+    assert first.log_likelihood(torch.eye(4)).value > -2.5 > -4 * np.log(2)
 
 
 def test_a_device_limits_the_weights_and_the_time():
