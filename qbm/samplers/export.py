@@ -12,7 +12,7 @@ from qbm.samplers.base import Sampler, State, check_starts
 from qbm.samplers.hardware.device import Device
 from qbm.samplers.registry import SamplerLike, for_reads, resolve, setting_names
 from qbm.support.compute import working
-from qbm.support.errors import InputError, unknown
+from qbm.support.errors import InputError
 from qbm.support.randomness import RandomState, as_seed, stream
 
 
@@ -68,10 +68,10 @@ class _Exported(dimod.Sampler):
     ) -> dimod.SampleSet:
         """One row per read. `initial_states` are repeated until there is one for each read.
 
-        From `sqa`, `record.slices` (reads, slices, variables) holds the world lines.
+        From `sqa`, `record.slices` (reads, slices, variables) holds the world lines. An unknown
+        keyword is ignored with a warning, as dimod asks of a sampler.
         """
-        for key in settings.keys() - self._settings.keys():
-            raise unknown(f"setting of {self.sampler.name!r}", key, self.parameters)
+        settings = self.remove_unknown_kwargs(**settings)
         given = {self._settings[key]: value for key, value in settings.items() if value is not None}
         problem, labels = from_bqm(bqm, beta, gamma)
         starts = None

@@ -143,10 +143,16 @@ def test_exported_sqa_takes_gamma_and_returns_slices():
     assert reference.worst_deviation(problem, answer.samples(sorted_by=None)[:, range(6)]) < 4
 
 
+@pytest.mark.parametrize("keyword", ["label", "num_sweep"])
+def test_exported_samplers_ignore_an_unknown_keyword_with_dimods_warning(keyword):
+    bqm, sampler = dimod.generators.ran_r(1, 5, seed=0), as_dimod("sa")
+    with pytest.warns(dimod.exceptions.SamplerUnknownArgWarning, match=keyword):
+        answer = sampler.sample(bqm, num_reads=7, seed=0, **{keyword: "x"})
+    assert answer == sampler.sample(bqm, num_reads=7, seed=0)
+
+
 def test_exported_samplers_refuse_bad_input():
     bqm = dimod.BQM({"a": 1.0}, {}, 0, "SPIN")
-    with pytest.raises(InputError, match="Did you mean 'num_sweeps'"):
-        as_dimod("sa").sample(bqm, num_sweep=5)
     with pytest.raises(InputError, match="classical"):
         as_dimod("sa").sample(bqm, gamma=1.0)
     with pytest.raises(InputError, match="NaN"):
