@@ -1,10 +1,10 @@
 """The time and memory of everything that users call, at two sizes, beside peers and NumPy.
 
-Run it on a quiet Linux machine, with NUMBA_NUM_THREADS=1. It needs the extra `dwave`.
+Run it on a quiet machine, with NUMBA_NUM_THREADS=1. It needs the extra `dwave`.
 """
 
 import contextlib
-import resource
+import os
 import subprocess
 import sys
 import tempfile
@@ -21,11 +21,10 @@ import qbm
 from qbm import plots
 from qbm.study import Study, Trial
 
-# A child's own account would begin at its parent's peak.
 COMMAND = """
-import atexit, re, runpy, sys
-peak = lambda: re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
-atexit.register(lambda: print(peak(), file=sys.stderr))
+import atexit, os, runpy, sys
+from qbm.support.memory import peak_bytes
+atexit.register(lambda: print(sum(os.times()[:4]), peak_bytes(), file=sys.stderr))
 runpy.run_module("qbm", run_name="__main__")
 """
 
@@ -41,12 +40,13 @@ PRESETS = {"quick": {"only": ("RBM.transform", "one read", "qbm evaluate", "wron
 
 
 def run_command(words, status=0):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    before = sum(os.times()[2:4])
     done = subprocess.run([sys.executable, "-c", COMMAND, *words], capture_output=True, text=True)
     if done.returncode != status:
         raise RuntimeError(done.stderr)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return sum(after[:2]) - sum(before[:2]), int(done.stderr.split()[-1]) / 1000
+    own_seconds, peak = map(float, done.stderr.split()[-2:])
+    seconds = sum(os.times()[2:4]) - before  # with the exit, but on Windows always 0
+    return seconds or own_seconds, peak / 1e6
 
 
 def measured(call):

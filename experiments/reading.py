@@ -1,4 +1,4 @@
-"""The time and memory of reading CSV files, beside pandas. Run it on a quiet Linux machine."""
+"""The time and memory of reading CSV files, beside pandas. Run it on a quiet machine."""
 
 import subprocess
 import sys
@@ -20,13 +20,13 @@ CASES = {
     "bits": (784, 2, lambda rng, shape: rng.integers(2, size=shape, dtype=np.int8)),
 }
 MEASURE = """
-import re, sys, time, pandas, qbm.data
-peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+import sys, time, pandas, qbm.data
+from qbm.support.memory import peak_bytes
 read = {"qbm": qbm.data.read_file, "pandas": pandas.read_csv}[sys.argv[1]]
 read(sys.argv[2])
-before, started = peak(), time.process_time()
+before, started = peak_bytes(), time.process_time()
 read(sys.argv[3])
-print(time.process_time() - started, peak() - before)
+print(time.process_time() - started, peak_bytes() - before)
 """
 
 
@@ -48,8 +48,8 @@ def read(case, megabytes, n_repeats, seed):
         pyarrow.csv.write_csv(pyarrow.Table.from_pandas(table), large)
         for reader in ("pandas", "qbm") * n_repeats:
             command = [sys.executable, "-c", MEASURE, reader, small, large]
-            seconds, kilobytes = map(float, subprocess.check_output(command).split())
-            yield {"reader": reader, "seconds": seconds, "memory_megabytes": kilobytes / 1000}
+            seconds, added_bytes = map(float, subprocess.check_output(command).split())
+            yield {"reader": reader, "seconds": seconds, "memory_megabytes": added_bytes / 1e6}
 
 
 def grid(s):
