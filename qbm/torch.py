@@ -212,7 +212,7 @@ class Boltzmann(torch.nn.Module):
     @property
     def _has_limits(self) -> bool:
         sampler, _ = self._objective.samplers()["model"]
-        return sampler.abilities.is_device
+        return sampler.abilities.is_device and not isinstance(sampler, Population)
 
     def _clamped(self, x: torch.Tensor) -> tuple[Machine, FreeEnergies, dict[str, Sampling]]:
         rng = self._rngs["training" if self._is_learning else "other"]

@@ -219,6 +219,8 @@ def train(layer):
     return layer.state_dict()
 
 torch.save(train(Boltzmann(4, 3, "gibbs", rank).requires_grad_()), f"{folder}/{rank}.pt")
+proposed = train(Boltzmann(4, 3, "virtual-qpu:size=2,population=true", rank))
+torch.save(proposed["theta"], f"{folder}/theta{rank}.pt")
 try:
     train(Boltzmann(4, 3, "virtual-qpu:size=2", rank))
 except qbm.InputError as error:
@@ -239,6 +241,7 @@ def test_two_data_parallel_processes_end_with_one_model(tmp_path, monkeypatch):
     first.load_state_dict(torch.load(tmp_path / "0.pt"))
     second.load_state_dict(torch.load(tmp_path / "1.pt"))
     assert first.to_bqm() == second.to_bqm()
+    assert torch.equal(torch.load(tmp_path / "theta0.pt"), torch.load(tmp_path / "theta1.pt"))
     assert first.centre.tolist() == [4 / 8, 2 / 8, 2 / 8, 2 / 8]  # all six rows, and two of 1/2
     assert first.log_likelihood(torch.eye(4)).value > -2.5 > -4 * np.log(2)
 
