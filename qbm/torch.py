@@ -411,9 +411,11 @@ class Boltzmann(torch.nn.Module):
             f" {float(form.problem.gamma)} and edges with the checksum {checksum:08x}"
         )
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *others: Any, **options: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *others: Any, **options: Any
+    ) -> None:
         """Comes before anything is copied, so a state that is refused leaves the layer as it is."""
-        extra = state.get(prefix + "_extra_state", {})
+        extra = state_dict.get(prefix + "_extra_state", {})
         if extra.get("architecture", self._architecture) != self._architecture:
             raise InputError(
                 f"The state is of another architecture: it has {extra['architecture']}, and this"
@@ -422,9 +424,9 @@ class Boltzmann(torch.nn.Module):
         if "centre" in extra:  # where qbm 0.5 kept it, with None for a layer not yet centred
             is_centred = extra["centre"] is not None
             centre = extra["centre"] if is_centred else torch.full_like(self.centre, 0.5)
-            state[prefix + "centre"] = centre
-            state[prefix + "is_centred"] = torch.tensor(float(is_centred))
-        super()._load_from_state_dict(state, prefix, *others, **options)
+            state_dict[prefix + "centre"] = centre
+            state_dict[prefix + "is_centred"] = torch.tensor(float(is_centred))
+        super()._load_from_state_dict(state_dict, prefix, *others, **options)
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         """Another kind of sampler starts afresh, since the chains and calibration are not its."""
