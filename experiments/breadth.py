@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import workloads
+from benchmark_helpers import workloads
 
 import qbm
 from qbm import plots

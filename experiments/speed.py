@@ -21,8 +21,7 @@ from unittest import mock
 
 import dimod
 import numpy as np
-import peers
-import trainers
+from benchmark_helpers import peers, trainers
 from dwave.samplers import SimulatedAnnealingSampler
 from threadpoolctl import threadpool_limits
 
@@ -111,27 +110,21 @@ def timed(call, n_repeats):
 def classical(case, source, n_threads, n_repeats, effort, seed):
     """Accuracy is measured on the case's largest relative that can be enumerated."""
     make, size, solvable_size, n_reads, n_sweeps = peers.CASES[case]
-    rng, n_sweeps = np.random.default_rng(seed), max(1, round(effort * n_sweeps))
+    rng = np.random.default_rng(seed)
+    n_sweeps = max(1, round(effort * n_sweeps))
     models, solvable = make(size, rng), make(solvable_size, rng)
     with threadpool_limits(n_threads):
         reads = peers.reader(source, solvable, n_reads, n_sweeps, n_threads)()
         call = peers.reader(source, models, n_reads, n_sweeps, n_threads)
-        if ours := source not in peers.PEERS:
+        ours = source not in peers.PEERS
+        if ours:
             call()  # compiles
         row = timed(call, n_repeats * (15 if ours else 1))
     updates = n_reads * n_sweeps * sum(model.num_variables for model in models)
-    return (
-        row
-        | {
-            "ns_per_update": 1e9 * row["seconds"] / updates,
-            "equivalent_gflops": 4e-9
-            * n_reads
-            * n_sweeps
-            * sum(m.num_interactions for m in models)
-            / row["seconds"],
-        }
-        | peers.moment_error(solvable, reads)
-    )
+    n_products = n_reads * n_sweeps * sum(model.num_interactions for model in models)
+    row["ns_per_update"] = 1e9 * row["seconds"] / updates
+    row["equivalent_gflops"] = 4e-9 * n_products / row["seconds"]
+    return row | peers.moment_error(solvable, reads)
 
 
 def quantum(n_qubits, source, n_repeats, seed):
@@ -195,7 +188,8 @@ def quickest_fit(train, validation, n_hidden, goal, seed):
         started = time.process_time()
         fit()
         last[sampler, rate] = time.process_time() - started
-        if (score := model.score(validation)) >= goal:
+        score = model.score(validation)
+        if score >= goal:
             seconds = last[sampler, rate] = timed(fit, 3)["seconds"]
             found = {"our_log_likelihood": score, "our_seconds": seconds}
             found["our_settings"] = f"{sampler}, rate {rate}, {n_updates} updates"
@@ -240,9 +234,12 @@ def overhead(seed):
         "hardware": ("virtual-qpu", qbm.samplers.VirtualQPU),
     }
     for path, (given, kind) in paths.items():
-        sampler, inside, real = qbm.samplers.resolve(given), [], kind.sample
+        sampler = qbm.samplers.resolve(given)
+        real = kind.sample
+        inside = []
         state = sampler.calibrate(problem, sampler.prepare(problem, rng), rng)
-        held = limits.clip(problem) if (limits := sampler.abilities.limits(state)) else problem
+        limits = sampler.abilities.limits(state)
+        clipped = limits.clip(problem) if limits else problem
 
         @wraps(real)
         def watched(*arguments, real=real, inside=inside, **options):
@@ -253,7 +250,7 @@ def overhead(seed):
         with mock.patch.object(kind, "sample", watched):
             started = time.perf_counter()
             for _ in range(100):
-                sampler.read(held, state, rng)
+                sampler.read(clipped, state, rng)
             total = time.perf_counter() - started
         yield {"path": path, "sampler_ms": 10 * sum(inside), "our_ms": 10 * (total - sum(inside))}
 

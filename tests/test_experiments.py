@@ -3,6 +3,8 @@
 import json
 import re
 import runpy
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -44,7 +46,7 @@ TINY = {
 
 
 def test_no_script_is_left_out():
-    assert {path.stem for path in FOLDER.glob("*.py")} == {*TINY, "peers", "trainers", "workloads"}
+    assert {path.stem for path in FOLDER.glob("*.py")} == set(TINY)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -60,29 +62,63 @@ def test_a_script_writes_its_tables_and_figures(name, cli, tmp_path):
     assert len(links) > len(result["tables"]) and set(links) <= set(result["files"])
 
 
-def test_scripts_are_listed_and_copied_but_never_overwritten(cli, tmp_path):
-    assert [row["name"] for row in json.loads(cli("reproduce", "--json").stdout)] == sorted(TINY)
+def test_scripts_are_listed_by_kind(cli):
+    rows = json.loads(cli("reproduce", "--json").stdout)
+    papers = ["adachi2015", "amin2018", "benedetti2016", "crawford2016", "levit2017", "niazi2024"]
+    benchmarks = ["breadth", "reading", "speed"]
+    studies = sorted(set(TINY) - {*papers, *benchmarks})
+    assert [(row["kind"], row["name"]) for row in rows] == [
+        *(("paper", name) for name in papers),
+        *(("study", name) for name in studies),
+        *(("benchmark", name) for name in benchmarks),
+    ]
+    assert all(row["about"] for row in rows)
+    listing = cli("reproduce").stdout
+    order = "Papers", "| niazi2024", "Studies", "| tables", "Benchmarks", "| speed"
+    assert sorted(order, key=listing.index) == list(order)
     assert "--n-hidden" in cli("reproduce", "ising", "--help").stdout
     assert "Did you mean 'ising'" in cli("reproduce", "isng", status=2).stderr
+
+
+def test_scripts_are_copied_but_never_overwritten(cli, tmp_path):
     cli("reproduce", "speed", "--copy")
-    assert {path.name for path in tmp_path.iterdir()} == {"speed.py", "peers.py", "trainers.py"}
-    (tmp_path / "speed.py").write_text("edited")
-    assert "exists" in cli("reproduce", "speed", "--copy", status=2).stderr
+    written = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.*")}
+    helpers = {f"benchmark_helpers/{name}.py" for name in ("__init__", "peers", "trainers")}
+    assert written == {"speed.py", *helpers}
+    cli("reproduce", "breadth", "--copy")  # the two share the folder of helpers
+    for name in ("benchmark_helpers/peers.py", "speed.py"):
+        (tmp_path / name).write_text("edited")
+        assert f"{Path(name)} exists" in cli("reproduce", "speed", "--copy", status=2).stderr
+
+
+def test_a_copy_runs_and_its_helpers_are_part_of_a_trials_key(cli, tmp_path):
+    cli("reproduce", "breadth", "--copy")
+    command = [sys.executable, "breadth.py", "--only", "bqm", "--factors", "1", "--out", "out"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    with (tmp_path / "benchmark_helpers/workloads.py").open("a") as helper:
+        helper.write("MISTAKES = []\n")
+    refused = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert refused.returncode == 2 and "other settings, code" in refused.stderr
 
 
 def test_a_wheel_would_hold_every_package_and_the_scripts():
     listed = tomllib.loads((FOLDER.parent / "pyproject.toml").read_text())["tool"]["setuptools"]
     folders = (path.parent.relative_to(FOLDER.parent) for path in FOLDER.parent.glob("qbm/**/*.py"))
-    assert set(listed["packages"]) == {".".join(f.parts) for f in folders} | {"qbm.experiments"}
+    shipped = ("qbm" / path.parent.relative_to(FOLDER.parent) for path in FOLDER.rglob("*.py"))
+    assert set(listed["packages"]) == {".".join(f.parts) for f in (*folders, *shipped)}
 
 
 def test_the_exact_values_and_draws_of_the_ising_model(rng):
     script, spins = runpy.run_path(str(FOLDER / "ising.py")), all_spins(9)
     lattice = spins.reshape(-1, 3, 3)
     energies = -sum((lattice * np.roll(lattice, 1, k)).sum(axis=(1, 2)) for k in (1, 2))
-    chances = softmax(-energies / 3.0)
-    mean = chances @ energies
-    truth = [mean / 9, chances @ abs(spins.mean(axis=1)), chances @ (energies - mean) ** 2 / 81]
+    probabilities = softmax(-energies / 3.0)
+    mean = probabilities @ energies
+    truth = [
+        mean / 9,
+        probabilities @ abs(spins.mean(axis=1)),
+        probabilities @ (energies - mean) ** 2 / 81,
+    ]
     assert list(script["exact_values"](3, 3.0).values()) == pytest.approx(truth, rel=1e-5)
     for temperature in (3.0, 3.3):
         drawn = script["measured"](script["exact_draws"](3, temperature, 100_000, rng), 3, 3.0)

@@ -5,7 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from qbm.support.console import print_json, print_table, say
+from qbm.support.console import markdown_table, print_json, say
 from qbm.support.errors import InputError, check_choice
 from qbm.support.files import atomic_write
 
@@ -15,29 +15,22 @@ _FOLDER = (
     if (_PACKAGE / "experiments").is_dir()
     else _PACKAGE.with_name("experiments")
 )
-
-
-def _scripts() -> dict[str, Path]:
-    """Without the modules that they import."""
-    paths = sorted(_FOLDER.glob("*.py"))
-    return {path.stem: path for path in paths if b'__name__ == "__main__"' in path.read_bytes()}
-
-
-def _with_helpers(script: Path) -> list[Path]:
-    imports = (node for node in ast.parse(script.read_bytes()).body if isinstance(node, ast.Import))
-    beside = (_FOLDER / f"{alias.name}.py" for node in imports for alias in node.names)
-    return [script, *filter(Path.exists, beside)]
+_HELPERS = Path("benchmark_helpers")
+_BENCHMARKS = ("breadth", "reading", "speed")
+_HEADINGS = {
+    "paper": "Papers reproduced",
+    "study": "Studies of our own",
+    "benchmark": "Benchmarks of time and memory",
+}
 
 
 def reproduce(name: str | None, copy: bool, arguments: list[str]) -> None:
-    scripts = _scripts()
+    scripts = {path.stem: path for path in sorted(_FOLDER.glob("*.py"))}
     if name is None:
-        texts = (ast.get_docstring(ast.parse(path.read_bytes())) or "" for path in scripts.values())
-        rows = [{"name": n, "about": t.split("\n")[0]} for n, t in zip(scripts, texts, strict=True)]
-        return print_json(rows) if "--json" in arguments else print_table(rows)
+        return _list(scripts, as_json="--json" in arguments)
     check_choice("experiment", name, scripts)
     if copy:
-        return _copy(_with_helpers(scripts[name]))
+        return _copy(scripts[name])
     before = sys.argv, sys.path
     sys.argv, sys.path = [name, *arguments], [str(_FOLDER), *sys.path]
     try:
@@ -51,11 +44,43 @@ def reproduce(name: str | None, copy: bool, arguments: list[str]) -> None:
         sys.argv, sys.path = before
 
 
-def _copy(paths: list[Path]) -> None:
-    for path in paths:
-        if Path(path.name).exists() and Path(path.name).read_bytes() != path.read_bytes():
-            raise InputError(f"{path.name} exists here, and nothing is overwritten.")
-    for path in paths:
-        with atomic_write(path.name) as file:
-            file.write(path.read_bytes())
-    say(f"Wrote {', '.join(path.name for path in paths)}. Run it with: python {paths[0].name}")
+def _kind(name: str) -> str:
+    """A paper's script is named for its first author and its year."""
+    if name in _BENCHMARKS:
+        return "benchmark"
+    return "paper" if name[-4:].isdigit() else "study"
+
+
+def _about(script: Path) -> str:
+    docstring = ast.get_docstring(ast.parse(script.read_bytes())) or ""
+    return docstring.partition("\n")[0]
+
+
+def _list(scripts: dict[str, Path], as_json: bool) -> None:
+    by_kind: dict[str, list[dict[str, str]]] = {kind: [] for kind in _HEADINGS}
+    for name, script in scripts.items():
+        by_kind[_kind(name)].append({"name": name, "about": _about(script)})
+    if as_json:
+        return print_json([row | {"kind": kind} for kind in by_kind for row in by_kind[kind]])
+    print("\n\n".join(f"{_HEADINGS[kind]}\n\n{markdown_table(by_kind[kind])}" for kind in by_kind))
+
+
+def _helpers_of(script: Path) -> list[Path]:
+    for node in ast.parse(script.read_bytes()).body:
+        if isinstance(node, ast.ImportFrom) and node.module == _HELPERS.name:
+            modules = ["__init__", *(alias.name for alias in node.names)]
+            return [_HELPERS / f"{module}.py" for module in modules]
+    return []
+
+
+def _copy(script: Path) -> None:
+    paths = [Path(script.name), *_helpers_of(script)]
+    contents = {path: (_FOLDER / path).read_bytes() for path in paths}
+    for path, content in contents.items():
+        if path.exists() and path.read_bytes() != content:
+            raise InputError(f"{path} exists here, and nothing is overwritten.")
+    for path, content in contents.items():
+        path.parent.mkdir(exist_ok=True)
+        with atomic_write(path) as file:
+            file.write(content)
+    say(f"Wrote {', '.join(map(str, contents))}. Run it with: python {script.name}")

@@ -181,7 +181,7 @@ def path_integral(bqm, n_reads, n_sweeps):
 
 def jij_quantum(bqm, n_reads, n_sweeps):
     """Its weight is exp(-beta (s E - (1 - s) gamma X)), and its own readout is the lowest slice."""
-    schedule = [[level / 4, 1] for level in ramp(n_sweeps)]
+    schedule = [[beta / 4, 1] for beta in ramp(n_sweeps)]
     answer = openjij.SQASampler().sample(
         bqm, beta=4, gamma=1, trotter=16, schedule=schedule, num_reads=n_reads
     )

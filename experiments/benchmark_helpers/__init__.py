@@ -1,0 +1,1 @@
+"""What speed.py and breadth.py import. Nothing here is an experiment."""
