@@ -55,7 +55,7 @@ def grid(s):
 
 
 def mixture(n_units, n_modes, agreement, n_rows, rng):
-    """Rows to train on, every state, and the chance of each."""
+    """Rows to train on, every state, and the probability of each."""
     states = np.array(list(itertools.product([0, 1], repeat=n_units)))
     distances = (states[:, None] != rng.integers(2, size=(n_modes, n_units))).sum(axis=2)
     truth = (agreement ** (n_units - distances) * (1 - agreement) ** distances).mean(axis=1)
@@ -63,7 +63,7 @@ def mixture(n_units, n_modes, agreement, n_rows, rng):
 
 
 def own_rows(name):
-    """The same, with the shares of the test rows for the chances."""
+    """The same, with the shares of the test rows for the probabilities."""
     data = qbm.data.load(name)
     if not all(np.isin(part, [0, 1]).all() for part in (data.train, data.test)):
         raise qbm.InputError(f"Every cell of {name} must be 0 or 1.")

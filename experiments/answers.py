@@ -57,8 +57,8 @@ def grid(s):
 def trained(model, data, n_updates):
     settings = {"sampler": "sa", "n_updates": n_updates, "random_state": 0}
     rng, width = np.random.default_rng(0), {"clusters": 100, "graph": 16, "QBM": 7}.get(model, 1)
-    centres = rng.integers(2, size=(3, width))[rng.choice(3, 2000, p=[0.7, 0.25, 0.05])]
-    clustered = centres ^ (rng.random(centres.shape) < (0.05 if width > 16 else 0.01))
+    components = rng.integers(2, size=(3, width))[rng.choice(3, 2000, p=[0.7, 0.25, 0.05])]
+    clustered = components ^ (rng.random(components.shape) < (0.05 if width > 16 else 0.01))
     kind, own, rows = {
         "wide": (qbm.RBM, {}, None),
         "wide by cd": (qbm.RBM, {"sampler": "cd", "recipe": "centred", "weight_decay": 1e-4}, None),

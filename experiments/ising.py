@@ -67,10 +67,11 @@ def exact_values(side, temperature):
     log_z = np.log([np.trace(np.linalg.matrix_power(m, side)) for m in matrices]) + 2 * n * betas
     lines, weights = transfer_matrix(side, temperature)
     phases = np.exp(2j * np.pi * np.outer(np.arange(n + 1), (lines > 0).sum(axis=1)) / (n + 1))
-    chances = np.fft.fft([np.trace(np.linalg.matrix_power(weights * p, side)) for p in phases]).real
+    traces = [np.trace(np.linalg.matrix_power(weights * p, side)) for p in phases]
+    probabilities = np.fft.fft(traces).real
     return {
         "energy": (log_z[0] - log_z[2]) / (2 * step * n),
-        "magnetisation": np.average(np.abs(np.linspace(-1, 1, n + 1)), weights=chances),
+        "magnetisation": np.average(np.abs(np.linspace(-1, 1, n + 1)), weights=probabilities),
         "specific_heat": np.diff(log_z, 2).item() / (step**2 * n * temperature**2),
     }
 

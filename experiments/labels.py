@@ -41,7 +41,8 @@ def accuracy(arm, data, label, n_labels, seed, **settings):
 
 def grid(s):
     labels = qbm.data.load(s.data, label=s.label).train_labels
-    if (n_labels := 0 if labels is None else len(labels)) < max(s.label_counts):
+    n_labels = 0 if labels is None else len(labels)
+    if n_labels < max(s.label_counts):
         raise qbm.InputError(f"{s.data} has {n_labels:,} labels. See --label and --label-counts.")
     arms = {
         "annealer": {"sampler": s.sampler, "n_updates": s.n_updates},

@@ -123,11 +123,11 @@ def report(settings, results):
     device = devices.get(settings.sampler.partition(":")[0], "replaced by sqa")
     stacked = table.agent == "stacked Chimera"
     shown = table[~stacked | ((table.beta == settings.beta) & (table.gamma == settings.gamma))]
-    chance = environment(settings.map_file).random_fidelity()
+    random_fidelity = environment(settings.map_file).random_fidelity()
     figure, axes = plots.figure(2, 2, f"The device is {device}", (4.6, 3.5))
     for panel, (title, agents) in zip(axes, PANELS.items(), strict=False):
         plots.band(panel, shown[shown.agent.isin(agents)], "step", "fidelity", "agent")
-        panel.axhline(chance, color="grey", linestyle=":", label="random")
+        panel.axhline(random_fidelity, color="grey", linestyle=":", label="random")
         panel.set(title=title, xlabel="samples", ylim=(0, 1.02))
         panel.legend(loc="lower right", ncols=len(agents) // 2, fontsize="x-small")
     draw_map(axes[-1], table[stacked])

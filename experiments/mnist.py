@@ -100,7 +100,7 @@ def grid(s):
         own = {"n_updates": s.n_updates // 4, "weight_decay": 1e-4}
         yield Trial(machine, seconds / 3, **usual | own)
     if {"stochastic", "deep"} & set(s.models):
-        # Training redraws each grey image's pixels at every update. The test set is drawn once.
+        # Training redraws each image's bits at every update. The test set is drawn once.
         grey = f"{s.data}-grey" if f"{s.data}-grey" in qbm.data.DATASETS else s.data
         own = {"train": grey, "test": grey.replace("mnist-grey", "mnist-stochastic")}
         own |= {"n_top": s.n_top * ("deep" in s.models), "weight_decay": 1.5e-5}

@@ -77,17 +77,17 @@ def wine(case, size, training):
 
 
 def clusters(case, width, training):
-    """Random centres with 5% of their bits flipped; for the small QBM, two with 1%."""
+    """Random mixture components with 5% of their bits flipped; for the small QBM, two with 1%."""
     shares, flip = ((0.7, 0.3), 0.01) if case == "QBM" else (SHARES, 0.05)
     rng = np.random.default_rng(100 + training["random_state"])
-    centres = rng.integers(2, size=(len(shares), width))
+    components = rng.integers(2, size=(len(shares), width))
     if case == "QBM":
-        centres[1] = 1 - centres[0]
-    rows = centres[rng.choice(len(shares), 4000, p=shares)] ^ (rng.random((4000, width)) < flip)
+        components[1] = 1 - components[0]
+    rows = components[rng.choice(len(shares), 4000, p=shares)] ^ (rng.random((4000, width)) < flip)
     model = getattr(qbm, case)(**training | ({"n_hidden": 2} if case == "QBM" else {})).fit(rows)
 
     def found(rows):
-        nearest = ((2.0 * rows - 1) @ (2 * centres.T - 1)).argmax(axis=1)
+        nearest = ((2.0 * rows - 1) @ (2 * components.T - 1)).argmax(axis=1)
         return np.bincount(nearest, minlength=len(shares)) / len(rows)
 
     error = np.abs(found(model.sample(20_000)) - found(rows)).max()

@@ -85,7 +85,8 @@ def machine(arm, central, data, label, threshold, size, n_validation_rows, beta,
         curve.append([record["update"], model.score(x[-n:], y[-n:])])
 
     model.fit(x[:-n], y[:-n], callbacks=[validate])
-    accuracy = model.score(test := bits(rows.test, threshold), rows.test_labels)
+    test = bits(rows.test, threshold)
+    accuracy = model.score(test, rows.test_labels)
     with warnings.catch_warnings():  # as in the paper, these are cold anneals, and not fair draws
         warnings.filterwarnings("ignore", "The draws")
         drawn = [model.sample(5, given=k, beta=beta, n_sweeps=200) for k in model.classes_]
@@ -105,7 +106,8 @@ def grid(s):
     if not 0 < s.n_validation_rows < len(rows.train):
         raise qbm.InputError(f"--n-validation-rows must be from 1 to {len(rows.train) - 1:,}.")
     n_visible = bits(rows.test, 0).shape[1] + s.n_copies * len(set(rows.train_labels))
-    if n_visible > (n_nodes := len(pegasus_graph(s.size))):
+    n_nodes = len(pegasus_graph(s.size))
+    if n_visible > n_nodes:
         raise qbm.InputError(f"{n_visible:,} units do not fit {n_nodes:,} nodes. Raise --size.")
     for arm, own in ARMS.items():
         n_updates = s.n_updates * (1 if own["central"] else 4)
@@ -117,7 +119,8 @@ def report(settings, results):
     figure, (axes,) = plots.figure(title=f"Pegasus {settings.size}, {settings.data}", size=(5, 3.6))
     for trial in results.trials:
         axes.plot(*trial.arrays["curve"].T, marker=".", label=trial.settings["arm"])
-    if is_papers := (settings.data, settings.size) == ("mnist-grey", 14):
+    is_papers = (settings.data, settings.size) == ("mnist-grey", 14)
+    if is_papers:
         axes.axhline(PUBLISHED, color="grey", linestyle=":", label="published, on test rows")
     axes.set(xlabel="updates", ylabel="validation accuracy", xlim=0)
     axes.legend(loc="upper right", bbox_to_anchor=(1, 0.93), fontsize="small")

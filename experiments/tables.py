@@ -1,6 +1,6 @@
 """Likelihood, imputation, anomalies and synthetic rows on real tables; and a rare class.
 
-See docs/tables.md. Every method sees the same splits, holes and anomalies.
+See docs/tables.md. Every method sees the same splits, missing values and anomalies.
 """
 
 import warnings
@@ -99,13 +99,15 @@ class Mixture(Standardised):
     def fill(self, table):
         rows = self.scaled(table).copy()
         for row in rows:
-            seen, holes, log_p, means = ~np.isnan(row), np.isnan(row), [], []
+            missing = np.isnan(row)
+            seen = ~missing
+            log_p, means = [], []
             for mean, covariance in zip(self.model.means_, self.covariances, strict=True):
-                among, across = covariance[seen][:, seen], covariance[holes][:, seen]
+                among, across = covariance[seen][:, seen], covariance[missing][:, seen]
                 log_p.append(multivariate_normal.logpdf(row[seen], mean[seen], among))
-                means.append(mean[holes] + across @ np.linalg.solve(among, (row - mean)[seen]))
+                means.append(mean[missing] + across @ np.linalg.solve(among, (row - mean)[seen]))
             log_p = np.log(self.model.weights_) + log_p
-            row[holes] = np.exp(log_p - logsumexp(log_p)) @ np.array(means)
+            row[missing] = np.exp(log_p - logsumexp(log_p)) @ np.array(means)
         return self.unscaled(rows)
 
     def draw(self, n_rows):
@@ -139,17 +141,19 @@ METHODS = {
 def measure(table, method, seed, **own):
     rng = np.random.default_rng(seed)
     train, test = train_test_split(TABLES[table](), test_size=0.3, random_state=seed)
-    holes, many_valued = rng.random(test.shape) < 0.2, np.flatnonzero(train.nunique() > 2)
+    missing = rng.random(test.shape) < 0.2
+    many_valued = np.flatnonzero(train.nunique() > 2)
     struck = np.arange(test.shape[1]) == rng.choice(many_valued, (len(test), 1))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"\[IterativeImputer\]|.*no training row had")
         model = METHODS[method](train, seed, **own)
-        errors = (model.fill(test.mask(holes)).to_numpy() - test) / train.std()
-        squares = errors.where(holes).to_numpy() ** 2
+        errors = (model.fill(test.mask(missing)).to_numpy() - test) / train.std()
+        squares = errors.where(missing).to_numpy() ** 2
         found = {"imputation": np.nanmean(squares) ** 0.5}
         # Only we give a two-valued column one of its values, which costs more than a mean does.
         found["imputation_of_numbers"] = np.nanmean(squares[:, many_valued]) ** 0.5
-        if normality := getattr(model, "density", getattr(model, "normality", None)):
+        normality = getattr(model, "density", getattr(model, "normality", None))
+        if normality:
             scores = np.append(normality(test), normality(test * np.where(struck, 1000, 1)))
             found["anomaly"] = roc_auc_score(np.arange(len(scores)) < len(test), scores)
     if hasattr(model, "density"):
@@ -167,11 +171,12 @@ def rare_class(model, share, n_shifted, n_rows, seed, **own):
     labels = rng.random(n_rows + 50_000) < share
     rows = rng.normal(size=(len(labels), 6)) + 2.5 * np.outer(labels, np.arange(6) < n_shifted)
     classifier = qbm.RBMClassifier(random_state=seed, **own) if own else LogisticRegression()
-    chances = classifier.fit(rows[:n_rows], labels[:n_rows]).predict_proba(rows[n_rows:])[:, 1]
+    classifier.fit(rows[:n_rows], labels[:n_rows])
+    probabilities = classifier.predict_proba(rows[n_rows:])[:, 1]
     return {
-        "recall": recall_score(labels[n_rows:], chances > 0.5),
-        "precision": precision_score(labels[n_rows:], chances > 0.5, zero_division=0),
-        "log_loss": log_loss(labels[n_rows:], chances),
+        "recall": recall_score(labels[n_rows:], probabilities > 0.5),
+        "precision": precision_score(labels[n_rows:], probabilities > 0.5, zero_division=0),
+        "log_loss": log_loss(labels[n_rows:], probabilities),
     }
 
 
@@ -203,7 +208,8 @@ def report(settings, results):
     for table in settings.tables:
         for name in ("likelihood", "imputation", "correlation"):
             rows = found[found["table"] == table].dropna(subset=name)
-            plots.bars(panel := next(panels), rows, name, "method")
+            panel = next(panels)
+            plots.bars(panel, rows, name, "method")
             panel.set(xlabel=MEASURES[name], title=table)
     yield "tables", figure
     means = found.groupby(["table", "method"], sort=False)[

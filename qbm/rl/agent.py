@@ -16,7 +16,7 @@ from qbm.rl.features import Features
 from qbm.rl.maze import Maze
 from qbm.rl.q_function import QFunction
 from qbm.rl.q_learning import QLearning
-from qbm.rl.spaces import MAX_PAIRS, Spaces
+from qbm.rl.spaces import Spaces
 from qbm.samplers.account import Account
 from qbm.support.compute import serial_blas, working
 from qbm.support.errors import InputError, check_choice, check_count, check_number, check_positive
@@ -34,9 +34,7 @@ Env = gymnasium.Env[Any, Any]
 Callback = Callable[[Any, int], bool | None]
 
 
-class Lesson(NamedTuple):
-    """The arguments of one call of `learn`."""
-
+class LearnArguments(NamedTuple):
     n_steps: int
     samples: str
     n_reports: int
@@ -153,12 +151,12 @@ class Agent(Learner):
         """
         self._check_resumable("learn")
         self._check_environment(env)
-        if _fingerprint(env) != self._run.fingerprint and not self.finished_:
+        if self.finished_:
+            return self
+        if _fingerprint(env) != self._run.fingerprint:
             raise InputError(
                 f"This run began in {self._run.fingerprint}, and resumes only there. See learn."
             )
-        if self.finished_:
-            return self
         with self._run.in_its_folder():
             stage = self._stage(env, self._state)
             self._run.progress = self._run.progress.with_state(stage.rejoin(self._state))
@@ -183,13 +181,16 @@ class Agent(Learner):
             samples = "uniform" if maze else "explore"
         elif samples != "explore" and maze is None:
             raise InputError(f"samples={samples!r} needs a Maze. Other environments are explored.")
-        before, is_new = self._run, not self._run.progress.states
+        before = self._run
+        is_new = not before.progress.states
         if is_new:
-            self.seed_, self._features = as_seed(self.random_state), Features(Spaces.of(env))
+            self.seed_ = as_seed(self.random_state)
+            self._features = Features(Spaces.of(env))
         self._check_settings()
         usual = maze.discount if maze else 0.99 if self._spaces.is_real.any() else 0.9
         self.discount_ = usual if self.discount is None else self.discount
-        self._lesson = Lesson(DEFAULT_STEPS if n_steps is None else n_steps, samples, n_reports)
+        planned = DEFAULT_STEPS if n_steps is None else n_steps
+        self._arguments = LearnArguments(planned, samples, n_reports)
         state = self._first_state() if is_new else self._state
         progress = Progress(
             (state,), 0, False, before.progress.cpu_seconds, before.progress.history
@@ -198,13 +199,13 @@ class Agent(Learner):
         self._run = Run(1, progress, account, self._plain_params(), _fingerprint(env))
         self._check_environment(env)
         if maze or "admissible" in state:
-            state = state | {
-                "admissible": (maze.admissible if maze else state["admissible"]).copy()
-            }
-        if n_steps is None and (budget := self._budget()):
+            admissible = maze.admissible if maze else state["admissible"]
+            state = state | {"admissible": admissible.copy()}
+        budget = self._budget() if n_steps is None else None
+        if budget:
             plans = _plans(self._stage(env, state))
             n_steps, _ = updates_within(budget - account.qpu_seconds, plans, DEFAULT_STEPS)
-            self._lesson = self._lesson._replace(n_steps=n_steps)
+            self._arguments = self._arguments._replace(n_steps=n_steps)
         return self._stage(env, state)
 
     def _check_settings(self) -> None:
@@ -214,11 +215,7 @@ class Agent(Learner):
         check_count("n_replayed", self._n_replayed(), low=0, high=1000)
         if self.discount is not None:
             check_number("discount", self.discount, high=0.9999)
-        for name, high in {
-            "learning_rate": np.inf,
-            "reward_range": np.inf,
-            "target_rate": 1,
-        }.items():
+        for name, high in (("learning_rate", np.inf), ("reward_range", np.inf), ("target_rate", 1)):
             if getattr(self, name) is not None:
                 check_positive(name, getattr(self, name), high)
 
@@ -236,7 +233,8 @@ class Agent(Learner):
         return state | {"rewards": rewards, "n_steps": np.array(0)}
 
     def _stage(self, env: Env, state: State) -> QLearning:
-        (n_steps, samples, _), explorer = self._lesson, None
+        n_steps, samples, _ = self._arguments
+        explorer = None
         if samples == "explore":
             explorer = Explorer(env, self._spaces, self.n_runs, n_steps, state.get("admissible"))
         target_rate = self.target_rate or (0.01 if self._spaces.is_real.any() else 1.0)
@@ -255,7 +253,7 @@ class Agent(Learner):
             stops = [callback(self, record["step"]) for callback in callbacks]
             return any(stops)
 
-        run.train(lambda k, earlier: stage, report, self.save, self._lesson.n_reports)
+        run.train(lambda k, earlier: stage, report, self.save, self._arguments.n_reports)
         return self
 
     # Questions.
@@ -275,18 +273,12 @@ class Agent(Learner):
 
     def _answer(self, observations: Sequence[Any] | None, check: bool) -> Estimates:
         state, spaces = self._state, self._spaces
-        if observations is None and not spaces.n_states:
-            raise InputError(
-                f"The states are real, or make over {MAX_PAIRS:,} pairs with the actions, so they"
-                " cannot be listed. Pass a list of observations."
-            )
-        if observations is not None and not (
-            isinstance(observations, Iterable) and len(observations)
-        ):
+        if observations is None:
+            rows = spaces.listed()
+        elif isinstance(observations, Iterable) and len(observations):
+            rows = np.array([spaces.row(observation) for observation in observations])
+        else:
             raise InputError(f"Pass a list of observations, not {observations!r}.")
-        rows = (
-            spaces.listed() if observations is None else np.array([*map(spaces.row, observations)])
-        )
         allowed = np.ones((len(rows), spaces.n_actions), bool)
         if spaces.n_states:
             allowed = state["admissible"][spaces.index(rows)]
@@ -343,7 +335,8 @@ class Agent(Learner):
         those since the last report, random actions included.
         """
         self._begun_states()
-        if not (records := self._run.progress.history):
+        records = self._run.progress.history
+        if not records:
             return pd.DataFrame(columns=["step", "run", "fidelity"])
         reports = pd.DataFrame(list(records)).drop(columns=list(_LOOP), errors="ignore")
         table = reports.loc[reports.index.repeat(self.n_runs)].reset_index(drop=True)
@@ -359,14 +352,15 @@ class Agent(Learner):
     # The file.
 
     def _settings(self) -> dict[str, Any]:
-        own = {"spaces": asdict(self._spaces), "discount": self.discount_, "lesson": self._lesson}
-        return super()._settings() | own
+        own = {"spaces": asdict(self._spaces), "discount": self.discount_}
+        return super()._settings() | own | {"lesson": self._arguments}
 
     @classmethod
     def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
         agent = super()._restored(settings, arrays, folder)
         agent._features = Features(Spaces(**with_tuples(settings["spaces"])))
-        agent.discount_, agent._lesson = settings["discount"], Lesson(*settings["lesson"])
+        agent.discount_ = settings["discount"]
+        agent._arguments = LearnArguments(*settings["lesson"])
         return agent
 
 
@@ -376,7 +370,6 @@ def _plans(stage: QLearning) -> pd.DataFrame:
 
 def _fingerprint(env: Env) -> str:
     if isinstance(env, Maze):
-        return (
-            f"the maze {env.text.split()} with wind {env.wind:g} and {env.admissible.sum()} moves"
-        )
+        n_moves = env.admissible.sum()
+        return f"the maze {env.text.split()} with wind {env.wind:g} and {n_moves} moves"
     return env.spec.id if env.spec else type(env.unwrapped).__name__

@@ -90,7 +90,8 @@ class Network(QFunction):
     ) -> State:  # fmt: skip
         activations, weights = self._activations(state, seen.states), unnest("q", state)
         taken = seen.actions[..., None] == np.arange(activations[-1].shape[2])
-        slopes, after = taken * (activations[-1] - targets[..., None]), State()
+        slopes = taken * (activations[-1] - targets[..., None])
+        after = State()
         rate = self.rate * (share if targets.shape[1] > 1 else 1)
         for name, gradient in state_of(backward(layers_of(weights), activations, slopes)).items():
             after[f"q/{name}"], averages = adam(

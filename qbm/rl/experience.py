@@ -36,16 +36,14 @@ def from_model(
     maze: Maze, source: str, n_runs: int, step: int, rng: np.random.Generator
 ) -> Transitions:
     """One admissible pair per run. A sweep has the actions innermost, or else the states."""
-    pairs = (
-        np.argwhere(maze.admissible.T)[:, ::-1]
-        if source == "sweep-states"
-        else np.argwhere(maze.admissible)
-    )
-    chosen = (
-        np.full(n_runs, step % len(pairs))
-        if source != "uniform"
-        else rng.integers(len(pairs), size=n_runs)
-    )
+    if source == "sweep-states":
+        pairs = np.argwhere(maze.admissible.T)[:, ::-1]
+    else:
+        pairs = np.argwhere(maze.admissible)
+    if source == "uniform":
+        chosen = rng.integers(len(pairs), size=n_runs)
+    else:
+        chosen = np.full(n_runs, step % len(pairs))
     states, actions = pairs[chosen, :1], pairs[chosen, 1:]
     rewards, reached = maze.transitions(states, actions, rng)
     final, allowed = np.zeros_like(states, bool), maze.admissible[reached]
@@ -53,7 +51,7 @@ def from_model(
 
 
 class Explorer:
-    """Epsilon-greedy play in one copy of `env` per run, with a memory from which to replay.
+    """Epsilon-greedy play in one copy of `env` per run, with experience replay.
 
     A file cannot hold an environment. So every episode starts from a seed of its own, and the state
     keeps that seed and the actions since: playing them again brings a new copy to the same point.
@@ -69,25 +67,26 @@ class Explorer:
         self._envs = [env] + [copy.deepcopy(env) for _ in range(n_runs - 1)]
         self._spaces, self._admissible, self._n_steps = spaces, admissible, n_steps
 
-    def _seen(self, observation: Any, info: dict[str, Any]) -> Array:
+    def _observed(self, observation: Any, info: dict[str, Any]) -> Array:
         """The observation's row, and then which actions it allows."""
-        row, mask = self._spaces.row(observation), info.get("action_mask", False)
-        masked, allowed = np.any(mask), np.ones(self._spaces.n_actions, bool)
+        row = self._spaces.row(observation)
+        mask = info.get("action_mask", False)
+        allowed = np.ones(self._spaces.n_actions, bool)
         if self._admissible is not None:
             allowed = self._admissible[self._spaces.index(row)]
-        if masked:
+        if np.any(mask):
             allowed[:] = mask
         return np.append(row, allowed)
 
     def _reset(self, run: int, seed: int) -> Array:
-        return self._seen(*self._envs[run].reset(seed=int(seed)))
+        return self._observed(*self._envs[run].reset(seed=int(seed)))
 
     def _act(self, run: int, action: int) -> tuple[Array, float, bool, bool]:
-        env, first = self._envs[run], self._spaces.first_action
-        observation, reward, final, truncated, info = env.step(int(action + first))
+        own_action = int(action + self._spaces.first_action)
+        observation, reward, final, truncated, info = self._envs[run].step(own_action)
         if not np.isfinite(float(reward)):
             raise InputError(f"The environment gave the reward {reward}.")
-        return self._seen(observation, info), float(reward), bool(final), bool(truncated)
+        return self._observed(observation, info), float(reward), bool(final), bool(truncated)
 
     def begin(self, state: State, rng: np.random.Generator) -> State:
         """New episodes, with the memory and the totals of `state`."""
@@ -136,20 +135,23 @@ class Explorer:
         )
         allowed = now[:, n:]
         actions = (allowed * (1 + rng.random(allowed.shape))).argmax(axis=1)
-        if (exploits := rng.random(len(actions)) >= epsilon).any():
+        exploits = rng.random(len(actions)) >= epsilon
+        if exploits.any():
             best = greedy(now[:, None, :n], allowed[:, None] > 0)[:, 0]
             actions = np.where(exploits, best, actions)
         new, end = n_seen % MEMORY, n_seen + self._shift + 1
         self._actions[end - 1] = actions
         for run, action in enumerate(actions):
             reached, reward, final, truncated = self._act(run, action)
-            self._memory[new, run] = np.concatenate(
-                [now[run, :n], (action, reward, final), reached]
-            )
-            now[run], lengths[run], returns[run] = reached, lengths[run] + 1, returns[run] + reward
+            transition = now[run, :n], (action, reward, final), reached
+            self._memory[new, run] = np.concatenate(transition)
+            now[run] = reached
+            lengths[run] += 1
+            returns[run] += reward
             if final or truncated:
                 totals[:, run] += 1, returns[run]
-                seeds[run], lengths[run], returns[run] = rng.integers(2**63), 0, 0
+                lengths[run] = returns[run] = 0
+                seeds[run] = rng.integers(2**63)
                 now[run] = self._reset(run, seeds[run])
         memory = self._memory[: n_seen + 1]
         drawn = memory[np.append(new, rng.integers(len(memory), size=n_replayed))].swapaxes(0, 1)

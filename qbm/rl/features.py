@@ -1,7 +1,7 @@
 """Observations as the values of input units.
 
-A component with levels has one unit for each. A real one is measured in the spreads that it showed
-in the first steps of play, so that its own units do not matter. It then has a ladder of soft
+A categorical component is one-hot. A real one is standardised by its mean and variance in the first
+steps of play, so that its scale does not matter. It then has a thermometer code of soft
 thresholds, which lie close near the mean and ever further apart away from it.
 """
 
@@ -14,13 +14,15 @@ from qbm.ising import Array
 from qbm.rl.spaces import Spaces
 from qbm.support.state import State
 
-_THRESHOLDS = np.linspace(-3, 3, 13)  # of asinh(z), and so up to ten spreads from the mean
+_THRESHOLDS = np.linspace(
+    -3, 3, 13
+)  # of asinh(z), and so up to ten standard deviations from the mean
 _STEPS_MEASURED = 1000
 
 
 @dataclass(frozen=True)
 class Features:
-    """The units of levels come first, and then the thresholds. `rows` are (runs, k, components)."""
+    """One-hot units come first, and then the thresholds. `rows` are (runs, k, components)."""
 
     spaces: Spaces
 
@@ -29,7 +31,7 @@ class Features:
         return (np.cumsum(self.spaces.sizes) - self.spaces.sizes)[~self.spaces.is_real]
 
     @cached_property
-    def _n_levels(self) -> int:
+    def _n_categories(self) -> int:
         return sum(self.spaces.sizes)
 
     @cached_property
@@ -38,7 +40,7 @@ class Features:
 
     @property
     def n_units(self) -> int:
-        return self._n_levels + self._n_thresholds
+        return self._n_categories + self._n_thresholds
 
     @property
     def n_active(self) -> int:
@@ -70,8 +72,8 @@ class Features:
         """
         n_runs, k, _ = rows.shape
         active = rows[..., ~self.spaces.is_real].astype(int) + self._first_units
-        if all_units or self._n_levels <= active[0].size:
-            units, places = np.tile(np.arange(self._n_levels), (n_runs, 1)), active
+        if all_units or self._n_categories <= active[0].size:
+            units, places = np.tile(np.arange(self._n_categories), (n_runs, 1)), active
         else:
             units = active.reshape(n_runs, -1)
             places = (active[..., None] == units[:, None, None]).argmax(axis=3)
@@ -82,5 +84,5 @@ class Features:
         mean, variance, _ = state["spreads"][:, :, None]
         z = (rows[..., self.spaces.is_real] - mean) / np.sqrt(np.where(variance, variance, np.inf))
         passed = np.tanh(np.arcsinh(z)[..., None] - _THRESHOLDS).reshape(n_runs, k, -1)
-        thresholds = np.tile(np.arange(self._n_levels, self.n_units), (n_runs, 1))
+        thresholds = np.tile(np.arange(self._n_categories, self.n_units), (n_runs, 1))
         return np.hstack([units, thresholds]), np.concatenate([values, passed], axis=2)

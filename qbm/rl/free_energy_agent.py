@@ -39,7 +39,7 @@ _EXTRA_READS = 8  # the factor for questions, which are few and deserve less noi
 
 @dataclass(eq=False, repr=False)
 class FreeEnergyAgent(HoldsSampler, Agent):
-    """Q-learning with Q = -F, the free energy of hidden units held at an observation and an action.
+    """Q-learning with Q = -F, the free energy with an observation and an action clamped.
 
     Parameters
     ----------
@@ -128,7 +128,8 @@ class FreeEnergyAgent(HoldsSampler, Agent):
         self._layout = layouts.chosen(self.model, self.n_hidden, self.graph, *seeing)
 
     def _sampler(self, learning: bool) -> Sampler:
-        given, counted = self.sampler, self.free_energy == "counting"
+        given = self.sampler
+        counted = self.free_energy == "counting"
         out_of_reach = not learning and (isinstance(given, Absent) or resolve(given).abilities.paid)
         if given is None or out_of_reach:
             graph = self._layout.graph
@@ -140,14 +141,14 @@ class FreeEnergyAgent(HoldsSampler, Agent):
             sampler = self._charged(sampler, self._run.account)
         else:  # a question must not move the count of QPU time
             sampler = charged_to(sampler, Account(), Purse())
-        if isinstance(given, str) and (light := _LIGHT_EFFORT.get(sampler.name)):
-            sampler = replace(sampler, **light | split_text(given)[1])
+        if isinstance(given, str) and sampler.name in _LIGHT_EFFORT:
+            sampler = replace(sampler, **_LIGHT_EFFORT[sampler.name] | split_text(given)[1])
         if learning or counted:  # the bias of counting depends on the number of reads
             return sampler
         return sampler.with_reads(_EXTRA_READS * sampler.n_reads)
 
     def _q_function(self, learning: bool) -> MachineQ:
-        usual = "gauss-newton" if self._lesson.samples == "explore" else "adagrad"
+        usual = "gauss-newton" if self._arguments.samples == "explore" else "adagrad"
         optimiser = self.optimiser or usual
         as_in_the_papers = self.optimiser == "sgd" and self.reward_range is None
         return MachineQ(

@@ -89,8 +89,9 @@ def _layered(sizes: tuple[int, ...]) -> Layout:
 def _from_graph(graph: nx.Graph, *seeing: Sequence[Hashable] | None) -> Layout:
     if not isinstance(graph, nx.Graph) or not len(graph):
         raise InputError(f"graph must be a networkx graph with nodes, not {graph!r}.")
-    if strangers := [unit for units in seeing for unit in units or () if unit not in graph]:
-        raise InputError(f"The unit {strangers[0]!r} is not in the graph.")
+    unknown = [unit for units in seeing for unit in units or () if unit not in graph]
+    if unknown:
+        raise InputError(f"The unit {unknown[0]!r} is not in the graph.")
     sees = [[units is None or node in units for node in graph] for units in seeing]
     return Layout(index_graph(graph, list(graph)), np.array(sees))
 

@@ -23,17 +23,16 @@ def parse_map(text: str) -> Array:
         raise InputError(f"A map is text, not {type(text).__name__}.")
     if len(text) > 100 * MAX_CELLS:
         raise _too_large()
-    lines = [
-        (k, line)
-        for k, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1)
-        if line.strip()
-    ]
-    spaced = any(len(line.split()) > 1 for _, line in lines)
+    lines = text.removeprefix("\ufeff").splitlines()
+    spaced = any(len(line.split()) > 1 for line in lines)
     rows: list[list[tuple[float, float]]] = []
-    for number, line in lines:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
         cells = list(re.finditer(r"\S+" if spaced else r"\S", line))
         rows.append([_rewards(cell, number, spaced) for cell in cells])
-        if len(cells) != (width := len(rows[0])):
+        width = len(rows[0])
+        if len(cells) != width:
             column = cells[width].start() if len(cells) > width else cells[-1].end()
             raise InputError(
                 f"Line {number}, column {column + 1} of the map: this row has {len(cells)} cells,"

@@ -24,7 +24,7 @@ class Maze(gymnasium.Env[Any, Any]):
     text
         The map: see `from_text`.
     wind
-        The chance of reaching, instead of the intended cell, one of the others within a move.
+        The probability of reaching, instead of the intended cell, one of the others within a move.
     walls : "masked" or "allowed"
         Whether moves into walls and edges are left out of `admissible` and of
         `info["action_mask"]`. An agent that makes one stays where it is.
@@ -61,23 +61,26 @@ class Maze(gymnasium.Env[Any, Any]):
         check_count("max_steps", max_steps)
         grid = parse_map(text)
         self.text, self.wind, self.discount, self.max_steps = text, wind, discount, max_steps
-        self.shape, self.cells = grid.shape[:2], np.argwhere(~np.isnan(grid[..., 0]))
+        self.shape = grid.shape[:2]
+        self.cells = np.argwhere(~np.isnan(grid[..., 0]))
         self._rewards = grid[*self.cells.T]
-        self.mean_rewards, self.n_states = self._rewards.mean(axis=1), len(self.cells)
+        self.mean_rewards = self._rewards.mean(axis=1)
+        self.n_states = len(self.cells)
         self.observation_space = gymnasium.spaces.Discrete(self.n_states)
         self.action_space = gymnasium.spaces.Discrete(len(ACTIONS))
 
-        own, numbers = np.arange(self.n_states), np.full(np.add(self.shape, 2), -1)
+        own = np.arange(self.n_states)
+        numbers = np.full(np.add(self.shape, 2), -1)
         numbers[*(self.cells + 1).T] = own
         beyond = numbers[*(self.cells[:, None] + 1 + MOVES).transpose(2, 0, 1)]
         is_open = beyond >= 0
         self._reached = np.where(is_open, beyond, own[:, None])
         self.admissible = is_open | (walls == "allowed")
-        # _chances[s, a, m]: that action a in state s ends as the move m.
+        # _probabilities[s, a, m]: that action a in state s ends as the move m.
         intended = np.eye(len(MOVES), dtype=bool)[np.where(is_open, np.arange(len(MOVES)), -1)]
         others = is_open[:, None] & ~intended
         blown = wind * others / np.maximum(others.sum(axis=2, keepdims=True), 1)
-        self._chances = blown + intended * (1 - blown.sum(axis=2, keepdims=True))
+        self._probabilities = blown + intended * (1 - blown.sum(axis=2, keepdims=True))
         self._state, self._n_steps = 0, 0
 
     @classmethod
@@ -110,9 +113,8 @@ class Maze(gymnasium.Env[Any, Any]):
         check_count("n_rows", n_rows, low=3, high=MAX_CELLS // 5)
         check_flag("random_rewards", random_rewards)
         corner = "?" if random_rewards else "."
-        return cls(
-            "\n".join([f"R...{corner}", *["..#.."] * (n_rows - 2), f"{corner}.P.."]), **options
-        )
+        lines = [f"R...{corner}", *["..#.."] * (n_rows - 2), f"{corner}.P.."]
+        return cls("\n".join(lines), **options)
 
     def transitions(
         self, states: Array, actions: Array, rng: np.random.Generator
@@ -126,8 +128,9 @@ class Maze(gymnasium.Env[Any, Any]):
         rng
             A NumPy generator.
         """
-        chances = self._chances[states, actions].cumsum(axis=-1)
-        moves = (rng.random(states.shape)[..., None] * chances[..., -1:] >= chances).sum(axis=-1)
+        cumulative = self._probabilities[states, actions].cumsum(axis=-1)
+        drawn = rng.random(states.shape)[..., None] * cumulative[..., -1:]
+        moves = (drawn >= cumulative).sum(axis=-1)
         reached = self._reached[states, moves]
         return self._rewards[reached, rng.integers(2, size=states.shape)], reached
 
@@ -137,7 +140,8 @@ class Maze(gymnasium.Env[Any, Any]):
         values = np.zeros(self.n_states)
         for _ in range(int(np.log(1e-15) / np.log(max(self.discount, 0.1))) + 1):
             worth = (self.mean_rewards + self.discount * values)[self._reached]
-            q = np.where(self.admissible, np.einsum("sam,sm->sa", self._chances, worth), -np.inf)
+            expected = np.einsum("sam,sm->sa", self._probabilities, worth)
+            q = np.where(self.admissible, expected, -np.inf)
             values = q.max(axis=1)
         return q
 
@@ -180,7 +184,8 @@ class Maze(gymnasium.Env[Any, Any]):
             As in Gymnasium.
         """
         super().reset(seed=seed)
-        self._state, self._n_steps = int(self.np_random.integers(self.n_states)), 0
+        self._state = int(self.np_random.integers(self.n_states))
+        self._n_steps = 0
         return self._state, self._info()
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
@@ -195,8 +200,8 @@ class Maze(gymnasium.Env[Any, Any]):
             raise InputError(
                 f"An action is a number from 0 to 4 ({', '.join(ACTIONS)}), not {action!r}."
             )
-        reward, state = self.transitions(
-            np.array(self._state), np.array(int(action)), self.np_random
-        )
-        self._state, self._n_steps = int(state), self._n_steps + 1
+        pair = np.array(self._state), np.array(int(action))
+        reward, reached = self.transitions(*pair, self.np_random)
+        self._state = int(reached)
+        self._n_steps += 1
         return self._state, float(reward), False, self._n_steps >= self.max_steps, self._info()

@@ -23,13 +23,13 @@ _STEPS_MEASURED = 200
 class QLearning:
     """`n_steps` more steps from `initial`, by the `explorer` or else from the `maze`'s model.
 
-    `asked` is the function `q` as it answers reports, which never call a paid sampler. Targets come
-    from a copy of the parameters that follows them at `target_rate`.
+    `q_for_reports` is `q` without any paid sampler. Targets come from a target network: a copy of
+    the parameters that follows them at `target_rate` (Polyak averaging).
     """
 
     initial: State
     q: QFunction
-    asked: QFunction
+    q_for_reports: QFunction
     explorer: Explorer | None
     maze: Maze | None
     samples: str
@@ -86,7 +86,8 @@ class QLearning:
                 state[f"target/{name}"] = before + self.target_rate * (values - before)
         if self.maze and self.refresh != "everywhere":
             renewed = (seen.states if self.refresh == "visited" else seen.reached)[:, :1]
-            places, state["policy"] = renewed[..., 0].astype(int), state["policy"].copy()
+            places = renewed[..., 0].astype(int)
+            state["policy"] = state["policy"].copy()
             if self.refresh == "visited":
                 best = greedy(renewed, self.maze.admissible[places])
             np.put_along_axis(state["policy"], places, best[:, :1], axis=1)
@@ -99,7 +100,8 @@ class QLearning:
         self, state: State, seen: Transitions, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Also the best action in each state reached."""
-        q, lagging = self.q, nest("q", unnest("target", state)) if self.target_rate < 1 else {}
+        q = self.q
+        lagging = nest("q", unnest("target", state)) if self.target_rate < 1 else {}
         shift, unit = q.reward_units(state)
         values = self._values(state | lagging, seen.reached, seen.allowed, rng)
         after = np.where(seen.final, -shift / unit / (1 - q.discount), values.max(axis=2))
@@ -115,7 +117,8 @@ class QLearning:
     def _policy(self, state: State) -> Array:
         rng = stream(self.seed, "values", int(state["n_steps"]))
         rows = self.q.features.spaces.listed()
-        return self.asked.answer(state, rows, state["admissible"], rng, False).value.argmax(axis=2)
+        found = self.q_for_reports.answer(state, rows, state["admissible"], rng, check=False)
+        return found.value.argmax(axis=2)
 
     def diagnostics(self, state: State) -> dict[str, Any]:
         found: dict[str, Any] = {"step": int(state["n_steps"])}
@@ -138,8 +141,10 @@ def _with_reward(rewards: Array, seen: Transitions, n_before: int, discount: flo
     New units change what the learned Q means. So after the first steps they stand still, unless a
     reward lies far outside all that came before.
     """
-    (mean, low, high), new = rewards, seen.rewards[:, 0]
-    if settling := n_before < _STEPS_MEASURED:
+    mean, low, high = rewards
+    new = seen.rewards[:, 0]
+    settling = n_before < _STEPS_MEASURED
+    if settling:
         mean = mean + (new - mean) / (n_before + 1)
     ending = new - seen.final[:, 0] * mean * discount / (1 - discount)
     low, high = np.min([low, new, ending], axis=0), np.max([high, new, ending], axis=0)

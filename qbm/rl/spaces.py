@@ -18,9 +18,9 @@ MAX_COMPONENTS = 1000
 
 @dataclass(frozen=True)
 class Spaces:
-    """Component c of an observation is one of `sizes[c]` levels from `starts[c]`, or real if 0.
+    """Component c of an observation has `sizes[c]` categories from `starts[c]`, or is real if 0.
 
-    In a row, levels count from 0.
+    In a row, categories count from 0.
     """
 
     sizes: tuple[int, ...]
@@ -30,7 +30,8 @@ class Spaces:
 
     @classmethod
     def of(cls, env: gymnasium.Env[Any, Any]) -> "Spaces":
-        if not isinstance(actions := getattr(env, "action_space", None), spaces.Discrete):
+        actions = getattr(env, "action_space", None)
+        if not isinstance(actions, spaces.Discrete):
             raise InputError(
                 f"An agent needs a Gymnasium environment with Discrete actions, not {actions}."
             )
@@ -55,6 +56,11 @@ class Spaces:
 
     def listed(self) -> Array:
         """Every state's row, with the last component changing fastest."""
+        if not self.n_states:
+            raise InputError(
+                f"The states are real, or make over {MAX_PAIRS:,} pairs with the actions, so they"
+                " cannot be listed. Pass a list of observations."
+            )
         return np.indices(self.sizes, float).reshape(len(self.sizes), -1).T
 
     def index(self, rows: Array) -> Array:
