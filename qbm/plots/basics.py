@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import rcParams, rcParamsDefault
+from matplotlib import rc_context, rcParams, rcParamsDefault
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -124,8 +124,10 @@ def save(made: Figure, stem: PathLike) -> None:
     --------
     >>> qbm.plots.save(qbm.plots.figure()[0], "empty")
     """
+    # TrueType, because journals refuse Matplotlib's default of Type 3 fonts.
+    fonts: Any = {"pdf.fonttype": _unless_styled("pdf.fonttype", 42)}
     for suffix in ("png", "pdf"):
-        with atomic_write(Path(f"{stem}.{suffix}")) as file:
+        with rc_context(fonts), atomic_write(Path(f"{stem}.{suffix}")) as file:
             made.savefig(file, format=suffix, dpi=_unless_styled("savefig.dpi", 110))
 
 

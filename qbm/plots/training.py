@@ -117,7 +117,7 @@ def comparison(
             xlabel=label, ylabel="test log-likelihood (nats)", xscale="log" if k else "linear"
         )
         panel.set_ylim(baseline - 0.15 * (best - baseline), best + 0.05 * (best - baseline))
-    panel.legend(fontsize="small", loc="center right")
+    panel.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     for k, (sampler, arrays) in enumerate(pictures.items()):
         name = sampler.replace(":", ":\n", 1)
         if "filters" in arrays:

@@ -22,7 +22,9 @@ from qbm.samplers.budget import Purse
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-INSTALLED = tuple(f"{folder}{os.sep}" for folder in (_PACKAGE, *_LIBRARIES))
+# Another environment's libraries may be lent by a .pth file or PYTHONPATH, unknown to `site`.
+_LENT = [folder for folder in sys.path if Path(folder).name in ("site-packages", "dist-packages")]
+INSTALLED = tuple(f"{folder}{os.sep}" for folder in (_PACKAGE, *_LIBRARIES, *_LENT))
 _LOOK_UPS = ("LOAD_GLOBAL", "LOAD_NAME")
 
 

@@ -145,6 +145,19 @@ def reads_and_writes(name):
     return {"value": int((Path("data") / f"{name}.txt").read_text())}
 
 
+def test_libraries_lent_by_another_environment_count_by_name_only(tmp_path):
+    program = "import library, qbm.study.fingerprints as f; print(f.fingerprint(library.scale))"
+    for name, n_digests in (("site-packages", 1), ("own", 2)):
+        folder = tmp_path / name
+        folder.mkdir()
+        environment = os.environ | {"PYTHONPATH": str(folder)}
+        digests = set()
+        for factor in (2, 30):
+            (folder / "library.py").write_text(f"def scale(x): return {factor} * x")
+            digests.add(subprocess.check_output([sys.executable, "-c", program], env=environment))
+        assert len(digests) == n_digests
+
+
 def test_a_result_is_not_served_once_its_data_has_changed(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("data").mkdir()
@@ -219,6 +232,13 @@ def test_stored_studies_redraw(version, tmp_path, capsys):
     drawn.main(["--out", str(shutil.copytree(stored, tmp_path / "study")), "--redraw"])
     assert (tmp_path / "study/again.csv").read_text() == (stored / "square.csv").read_text()
     assert version == 3 or "made by qbm-anneal 0." in capsys.readouterr().err
+
+
+def test_a_pdf_has_no_type_3_font(tmp_path):
+    figure, _ = plots.figure(title="Text")
+    plots.save(figure, tmp_path / "figure")
+    pdf = (tmp_path / "figure.pdf").read_bytes()
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf
 
 
 def test_an_arm_keeps_its_colour_and_figures_follow_the_users_style():
