@@ -44,6 +44,12 @@ def rng():
 
 
 @pytest.fixture
+def force_sampling(monkeypatch):
+    """A function after whose call even the smallest machine is sampled, and not enumerated."""
+    return lambda: monkeypatch.setattr("qbm.evaluation.costs.WORTH_OF_EXACTNESS", 0)
+
+
+@pytest.fixture
 def cli(tmp_path, monkeypatch):
     """Runs `qbm` in `tmp_path`, and checks its exit status."""
     monkeypatch.chdir(tmp_path)
