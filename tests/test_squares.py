@@ -7,7 +7,8 @@ import pytest
 
 import qbm
 from qbm.core import free_energy_and_grad
-from qbm.ising import LayeredGraph, squares
+from qbm.ising import LayeredGraph
+from qbm.kernels.arrays import squares
 from tests.trained import clusters
 
 

@@ -15,8 +15,8 @@ from qbm.core.gradient import Gradient
 from qbm.core.schedule import Schedule
 from qbm.core.whitening import damped_part, strong_directions
 from qbm.ising import Array, Graph
+from qbm.kernels.arrays.elementwise import adam_step, penalised_gradient
 from qbm.models.machine import Machine
-from qbm.support.compute import kernel
 from qbm.support.state import State
 
 _CENTRE_RATE = 0.05
@@ -78,33 +78,6 @@ def _recentred(machine: Machine, gradient: Gradient) -> Machine:
     return machine.with_problem(machine.problem, centre)
 
 
-@kernel
-def _adam(
-    values: Array, gradient: Array, shift: Array, decay: float, averages: Array, size: float
-) -> tuple[Array, Array]:
-    """One pass over memory, with the gradient `gradient - shift + decay * values`.
-
-    `shift` is left holding how far each value fell.
-    """
-    moved, after = np.empty_like(values), np.empty_like(averages)
-    for i in range(len(values)):
-        slope = np.float32(gradient[i] - shift[i] + decay * values[i])
-        first = np.float32(0.9) * averages[0, i] + np.float32(0.1) * slope
-        second = np.float32(0.999) * averages[1, i] + np.float32(0.001) * slope * slope
-        # The floors keep the averages of a zero gradient from becoming slow subnormal numbers.
-        after[0, i], after[1, i] = first + np.float32(1e-20), second + np.float32(1e-20)
-        fall = size * (first / (np.sqrt(second) + np.float32(1e-8)))
-        moved[i], shift[i] = values[i] - fall, fall
-    return moved, after
-
-
-@kernel
-def _take_from(values: Array, gradient: Array, shift: Array, decay: float) -> None:
-    """Leaves `shift` holding the gradient that `_adam` would use."""
-    for i in range(len(values)):
-        shift[i] = gradient[i] - shift[i] + decay * values[i]
-
-
 def adam(
     name: str, values: Array, gradient: Array, rate: float, step: int, state: State,
     shift: Array | None = None, decay: float = 0.0,
@@ -113,7 +86,9 @@ def adam(
     averages = state[name] if name in state else np.zeros((2, values.size), np.float32)
     size = rate * (1 - 0.999 ** (step + 1)) ** 0.5 / (1 - 0.9 ** (step + 1))
     shift = np.zeros(values.size, gradient.dtype) if shift is None else shift
-    moved, averages = _adam(values.ravel(), gradient.ravel(), shift, float(decay), averages, size)
+    moved, averages = adam_step(
+        values.ravel(), gradient.ravel(), shift, float(decay), averages, size
+    )
     return moved.reshape(values.shape), {name: averages}
 
 
@@ -187,7 +162,7 @@ class CentredAdam:
                 shift.dtype
             )
         if self.whitened and "directions" in state:
-            _take_from(problem.couplings[0], slopes, shift, decay)
+            penalised_gradient(problem.couplings[0], slopes, shift, decay)
             slopes, decay = shift.astype(np.float32, copy=False), 0.0
             shift = damped_part(graph, slopes, state["directions"], state["damping"])
         couplings, new_state = adam(

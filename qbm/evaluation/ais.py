@@ -10,8 +10,8 @@ from scipy.special import logsumexp
 
 from qbm.ising import Array, Estimate, Problem
 from qbm.ising.ensemble import uncoupled_log_z
-from qbm.samplers.kernels.anneal import anneal
-from qbm.samplers.kernels.chains import sweep_work
+from qbm.kernels.sweeps.anneal import anneal
+from qbm.kernels.sweeps.chunks import sweep_work
 
 N_CHAINS = 128
 _FIRST_STEPS = 500

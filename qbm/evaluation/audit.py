@@ -13,9 +13,9 @@ from qbm.evaluation.costs import enumerates
 from qbm.evaluation.path import Path
 from qbm.ising import Array, Estimate, LayeredGraph, Problem, Samples
 from qbm.ising.bqm import from_bqm
+from qbm.kernels.sweeps.chunks import sweep_work
 from qbm.samplers import DimodSampler, Exact, Sampler, SamplerLike, resolve
 from qbm.samplers.exact import solve
-from qbm.samplers.kernels.chains import sweep_work
 from qbm.samplers.registry import configure, for_reads
 from qbm.samplers.temperature import local_beta_ratio
 from qbm.support.compute import working

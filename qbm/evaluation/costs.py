@@ -2,8 +2,8 @@
 
 from qbm.ising import Problem
 from qbm.ising.summed import Summed
+from qbm.kernels.sweeps.chunks import sweep_work
 from qbm.samplers.exact import exact_cost
-from qbm.samplers.kernels.chains import sweep_work
 
 WORTH_OF_EXACTNESS = 16.0  # an answer without error may take this many times as long
 COST_OF_OTHERS = 50  # neal's sweeps, against ours

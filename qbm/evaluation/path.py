@@ -14,14 +14,14 @@ from qbm.evaluation.costs import COST_OF_OTHERS, sweep_cost
 from qbm.ising import Array, Problem
 from qbm.ising.ensemble import draw_spins
 from qbm.ising.summed import Summed
+from qbm.kernels.sweeps import free_spins, tables
+from qbm.kernels.sweeps.anneal import anneal
+from qbm.kernels.sweeps.world_lines import anneal_world_lines
 from qbm.models.machine import Machine
 from qbm.models.summing import free_problem
 from qbm.samplers import Annealer, Gibbs, QuantumAnnealer, Sampler
 from qbm.samplers.exact import n_enumerated
 from qbm.samplers.jumps import Chains, jump
-from qbm.samplers.kernels import free_spins, tables
-from qbm.samplers.kernels.anneal import anneal
-from qbm.samplers.kernels.world_lines import anneal_world_lines
 from qbm.samplers.marginal import Marginal
 from qbm.samplers.summed_marginal import marginal_of
 

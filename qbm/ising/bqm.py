@@ -8,7 +8,7 @@ import numpy as np
 
 from qbm.ising.graph import Array, Graph, LayeredGraph, SparseGraph
 from qbm.ising.problem import Problem
-from qbm.support.compute import kernel
+from qbm.kernels.arrays.edges import neighbours_of, place_in_block
 from qbm.support.errors import InputError, SamplerError, check_number, check_positive
 
 # Above this share of the possible edges, a matrix product beats walking neighbour lists.
@@ -61,7 +61,7 @@ def from_bqm(
         # An edge has one end in each layer, so the ends' shares add up to its place in the block.
         share = np.where(second, np.cumsum(second) - 1, (np.cumsum(~second) - 1) * sizes[1])
         block = np.zeros(sizes[0] * sizes[1])
-        _place(heads, tails, share, couplings, block)
+        place_in_block(heads, tails, share, couplings, block)
         problem = Problem.single(LayeredGraph(sizes), fields[order], block, beta, gamma)
         labels = [labels[index] for index in order]
     if binary:
@@ -96,32 +96,12 @@ def _second_layer(n_spins: int, heads: Array, tails: Array) -> Array | None:
     side = np.zeros(n_spins, bool)
     side[heads[0]] = True
     for _ in range(3):  # in a dense graph, three steps from one spin reach the whole far side
-        reached, n_crossing = _step(heads, tails, side)
+        reached, n_crossing = neighbours_of(heads, tails, side)
         if n_crossing == len(heads):
             dense = len(heads) >= _DENSE_SHARE * side.sum() * (~side).sum()
             return side != side[0] if dense else None
         side = reached
     return None
-
-
-@kernel
-def _step(heads: Array, tails: Array, side: Array) -> tuple[Array, int]:
-    """The neighbours of the spins in `side`, and how many edges have just one end in it."""
-    reached, n_crossing = np.zeros_like(side), 0
-    for edge in range(len(heads)):
-        head, tail = np.uint32(heads[edge]), np.uint32(tails[edge])
-        if side[head]:
-            reached[tail] = True
-        if side[tail]:
-            reached[head] = True
-        n_crossing += side[head] != side[tail]
-    return reached, n_crossing
-
-
-@kernel
-def _place(heads: Array, tails: Array, share: Array, couplings: Array, block: Array) -> None:
-    for edge in range(len(heads)):
-        block[share[heads[edge]] + share[tails[edge]]] = couplings[edge]
 
 
 def read_spins(sampleset: dimod.SampleSet, labels: Sequence[Hashable]) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from qbm.ising.graph import Array, as_slice, precision, sampling_precision
 from qbm.ising.problem import Problem
-from qbm.support.compute import kernel
+from qbm.kernels.arrays.elementwise import threshold_spins
 
 
 class Moments(NamedTuple):
@@ -228,15 +228,7 @@ class Independent:
 
 def draw_spins(means: Array, rng: np.random.Generator) -> Array:
     """Independent spins with these means."""
-    return _signs(rng.random(means.size), means.ravel()).reshape(means.shape)
-
-
-@kernel
-def _signs(uniform: Array, means: Array) -> Array:
-    spins = np.empty(len(means), np.int8)
-    for i in range(len(means)):
-        spins[i] = 1 if 2 * uniform[i] - 1 < means[i] else -1
-    return spins
+    return threshold_spins(rng.random(means.size), means.ravel()).reshape(means.shape)
 
 
 def uncoupled_means(problem: Problem) -> Array:

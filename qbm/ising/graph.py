@@ -9,15 +9,12 @@ from itertools import accumulate, compress, pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from qbm.ising.squares import keeps_signs, matmul
-from qbm.support.compute import kernel
+from qbm.kernels.arrays.edges import colour_breadth_first, sparse_neighbour_sums, sparse_pair_sums
+from qbm.kernels.arrays.squares import keeps_signs, matmul
 from qbm.support.errors import InputError
-from qbm.support.lanes import LANES, fma, lane_sum, load, splat
-from qbm.support.state import State
+from qbm.support.state import Array, State
 
-Array = NDArray[Any]
 MAX_UNITS = 100_000
 MAX_WEIGHTS = 100_000_000
 
@@ -198,7 +195,7 @@ class SparseGraph:
 
         Colouring breadth first needs only two colours on any bipartite graph.
         """
-        colour = _colour_breadth_first(*self.adjacency[:2])
+        colour = colour_breadth_first(*self.adjacency[:2])
         classes = [np.flatnonzero(colour == c) for c in range(colour.max(initial=0) + 1)]
         return sorted(classes, key=len, reverse=True)
 
@@ -209,7 +206,7 @@ class SparseGraph:
         couplings = np.array(couplings, precision(spins), order="C")
         spins = _rows_last(np.broadcast_to(spins, (n_groups, *spins.shape[1:])))
         onto = np.arange(self.n_spins) if onto is None else np.array(onto, np.int64)
-        return _neighbour_sums(*self.adjacency, onto, couplings, spins).swapaxes(1, 2)
+        return sparse_neighbour_sums(*self.adjacency, onto, couplings, spins).swapaxes(1, 2)
 
     def pair_sums(self, left: Array, right: Array, weights: Array | None = None) -> Array:
         """sum over rows of weight x left_i right_j for every edge (i, j), as (groups, n_edges)."""
@@ -218,7 +215,7 @@ class SparseGraph:
         if weights is not None:
             first = first * weights.astype(first.dtype).reshape(len(left), 1, -1)
             first.flags.writeable = False
-        return _pair_sums(self.edges, first, second.astype(first.dtype, copy=False))
+        return sparse_pair_sums(self.edges, first, second.astype(first.dtype, copy=False))
 
     def subgraph(self, keep: Array) -> tuple["Graph", Array]:
         """The graph among the spins where `keep` is true, and the indices of its edges."""
@@ -271,60 +268,3 @@ def _rows_last(spins: Array) -> Array:
     turned = np.ascontiguousarray(spins.swapaxes(1, 2), precision(spins)).view()
     turned.flags.writeable = False  # always, or Numba would compile for both kinds of array
     return turned
-
-
-@kernel
-def _neighbour_sums(
-    starts: Array, neighbours: Array, edges: Array, onto: Array, couplings: Array, spins: Array
-) -> Array:
-    sums = np.zeros((len(spins), len(onto), spins.shape[2]), spins.dtype)
-    for group in range(len(spins)):
-        for k in range(len(onto)):
-            own = sums[group, k]
-            for entry in range(starts[onto[k]], starts[onto[k] + 1]):
-                coupling, beside = couplings[group, edges[entry]], spins[group, neighbours[entry]]
-                for row in range(len(own)):
-                    own[row] += coupling * beside[row]
-    return sums
-
-
-@kernel
-def _pair_sums(edges: Array, left: Array, right: Array) -> Array:
-    sums, n_vectors = np.empty((len(left), len(edges)), left.dtype), left.shape[2] // LANES
-    for group in range(len(left)):
-        for edge in range(len(edges)):
-            first, second = left[group, edges[edge, 0]], right[group, edges[edge, 1]]
-            lanes = splat(left.dtype.type(0))
-            for k in range(n_vectors):
-                lanes = fma(load(first, k), load(second, k), lanes)
-            total = lane_sum(lanes) if n_vectors else 0.0
-            for row in range(n_vectors * LANES, len(first)):
-                total += first[row] * second[row]
-            sums[group, edge] = total
-    return sums
-
-
-@kernel
-def _colour_breadth_first(starts: Array, neighbours: Array) -> Array:
-    n_spins = len(starts) - 1
-    unseen, queued = -1, n_spins
-    colour = np.full(n_spins, unseen)
-    barred_for = np.full(n_spins + 1, -1)
-    queue = np.empty(n_spins, np.int64)
-    head = tail = 0
-    for root in range(n_spins):
-        if colour[root] == unseen:
-            queue[tail], colour[root] = root, queued
-            tail += 1
-        while head < tail:
-            spin = queue[head]
-            head += 1
-            for other in neighbours[starts[spin] : starts[spin + 1]]:
-                if colour[other] == unseen:
-                    queue[tail], colour[other] = other, queued
-                    tail += 1
-                barred_for[colour[other]] = spin
-            colour[spin] = 0
-            while barred_for[colour[spin]] == spin:
-                colour[spin] += 1
-    return colour

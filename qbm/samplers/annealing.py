@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from qbm.ising import Array, Problem, Samples
+from qbm.kernels.sweeps.anneal import anneal
 from qbm.samplers.abilities import Abilities
 from qbm.samplers.base import State, SweepingSampler, check_starts
-from qbm.samplers.kernels.anneal import anneal
 from qbm.samplers.schedule import ramp
 from qbm.support.errors import check_flag, check_positive
 

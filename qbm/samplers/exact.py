@@ -12,10 +12,10 @@ from qbm.ising.ensemble import Independent, uncoupled_log_z, uncoupled_means
 from qbm.ising.graph import as_slice
 from qbm.ising.spectrum import MAX_QUBITS, Spectrum, spins_of
 from qbm.ising.summed import Summed
+from qbm.kernels.arrays.enumeration import LANE_BITS, sum_moments, weigh_states
+from qbm.kernels.sweeps import free_spins
 from qbm.samplers.abilities import Abilities
 from qbm.samplers.base import Sampler, State, check_starts
-from qbm.samplers.kernels import free_spins
-from qbm.samplers.kernels.enumeration import LANE_BITS, sum_moments, weigh_states
 from qbm.samplers.summed_exact import SummedEnumeration
 from qbm.support.errors import InputError
 from qbm.support.threads import watched

@@ -7,9 +7,9 @@ import numpy as np
 from qbm.ising import Array, Problem, Samples
 from qbm.ising.ensemble import draw_spins
 from qbm.ising.graph import precision
+from qbm.kernels.sweeps.anneal import anneal
 from qbm.samplers.abilities import Abilities
 from qbm.samplers.base import State, SweepingSampler, check_starts
-from qbm.samplers.kernels.anneal import anneal
 from qbm.samplers.schedule import ramp
 from qbm.support.errors import check_count, check_flag
 

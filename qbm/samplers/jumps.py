@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qbm.ising import Array
-from qbm.ising.squares import matmul
-from qbm.samplers.kernels import free_spins
+from qbm.kernels.arrays.squares import matmul
+from qbm.kernels.sweeps import free_spins
 from qbm.samplers.marginal import Marginal, log_kinks
 
 

@@ -15,10 +15,10 @@ import scipy
 
 from qbm.ising import Array, Graph, LayeredGraph, Problem
 from qbm.ising.graph import as_slice
-from qbm.ising.squares import Fixed, matmul
-from qbm.samplers.kernels import free_spins
-from qbm.samplers.kernels.collapsed import collapsed_sweeps
-from qbm.samplers.kernels.world_lines import kink_weight
+from qbm.kernels.arrays.squares import Fixed, matmul
+from qbm.kernels.sweeps import free_spins
+from qbm.kernels.sweeps.collapsed import collapsed_sweeps
+from qbm.kernels.sweeps.world_lines import kink_weight
 
 _PIN = 12.0  # a field that leaves the other outcome odds of 4e-11
 _NARROW = 3  # summed spins for each kept one

@@ -9,8 +9,8 @@ from dwave.samplers import SimulatedAnnealingSampler  # the class that `neal` ex
 
 from qbm.ising import Array, Problem
 from qbm.ising.bqm import read_spins, to_bqm
+from qbm.kernels.sweeps.chunks import sweep_work
 from qbm.samplers.annealing import Annealer
-from qbm.samplers.kernels.chains import sweep_work
 from qbm.support.threads import Watch, map_threads, must_stop, thread_count
 
 # A call costs neal about as much as 20,000 spin updates, so smaller calls are not worth a thread.

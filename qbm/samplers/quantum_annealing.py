@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from qbm.ising import Array, Problem, WorldLines
+from qbm.kernels.sweeps.world_lines import anneal_world_lines
 from qbm.samplers.abilities import Abilities
 from qbm.samplers.base import State, SweepingSampler, check_starts
-from qbm.samplers.kernels.world_lines import anneal_world_lines
 from qbm.samplers.schedule import ramp
 from qbm.support.errors import InputError, check_count, check_number, check_positive
 

@@ -7,8 +7,8 @@ import scipy
 
 from qbm.ising import Array, Problem
 from qbm.ising.summed import Summed
-from qbm.samplers.kernels import free_spins
-from qbm.samplers.kernels.summed_flips import summed_sweeps
+from qbm.kernels.sweeps import free_spins
+from qbm.kernels.sweeps.collapsed_mixed import collapsed_mixed_sweeps
 from qbm.samplers.marginal import Marginal
 from qbm.support.threads import watched
 
@@ -89,17 +89,17 @@ class SummedMarginal(Marginal):
         problem, kinds, spins = self.problem, self.problem.kinds, chains[:, 0].astype(np.int8)
         fields = problem.summed_fields(spins)
         up = scipy.special.expit(fields[:, kinds.binary, None] * [-2, 2])
-        chances = [up.reshape(len(spins), -1).clip(1e-300)]
+        probabilities = [up.reshape(len(spins), -1).clip(1e-300)]
         if len(kinds.categorical):
-            chances.append(kinds.levels.chances(fields[:, kinds.categorical]).clip(1e-300))
+            probabilities.append(kinds.levels.chances(fields[:, kinds.categorical]).clip(1e-300))
         sizes = np.concatenate([[0], np.full(len(kinds.binary), 2), kinds.levels.sizes])
         discrete = np.append(kinds.binary, kinds.categorical[kinds.levels.starts])
         arrays = (
             problem.fields.astype(float), 2.0 * problem.across[:, kinds.gaussian],
             fields[:, kinds.gaussian], problem.free[:, kinds.gaussian], self._factors,
-            np.hstack(chances), np.cumsum(sizes), problem.free[:, discrete], levels,
+            np.hstack(probabilities), np.cumsum(sizes), problem.free[:, discrete], levels,
         )  # fmt: skip
-        sweeps = partial(summed_sweeps, spins, *map(np.ascontiguousarray, arrays), rng)
+        sweeps = partial(collapsed_mixed_sweeps, spins, *map(np.ascontiguousarray, arrays), rng)
         n_steps = len(spins) * len(levels)
         gained = watched(sweeps, n_steps * problem.across.size * 2e-9, "Sweeping", n_steps)
         if rise := levels[-1] - levels[0]:

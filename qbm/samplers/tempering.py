@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qbm.ising import Array, Problem, Samples
+from qbm.kernels.sweeps.chunks import sweep_work
+from qbm.kernels.sweeps.exchange import exchange
 from qbm.samplers.abilities import Abilities
 from qbm.samplers.base import MAX_SWEEPS, Sampler, State, check_starts
-from qbm.samplers.kernels.chains import sweep_work
-from qbm.samplers.kernels.exchange import exchange
 from qbm.support.errors import check_count
 
 # New chains are tuned in rounds, and the last round, at a settled ladder, is half the burn-in.

@@ -5,7 +5,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-State = dict[str, NDArray[Any]]
+Array = NDArray[Any]
+State = dict[str, Array]
 
 
 def nest(prefix: str, state: State) -> State:

@@ -4,8 +4,8 @@ import numpy as np
 
 from qbm.core import Gradient, Schedule
 from qbm.ising import Array
+from qbm.kernels.arrays.elementwise import running_average
 from qbm.models.machine import Machine
-from qbm.support.compute import kernel
 from qbm.support.state import State
 
 MAX_ROUNDS = 3
@@ -23,19 +23,13 @@ def followed(state: State, gradient: Gradient) -> State:
     """
     count, new = int(state.get("count", 0)) + 1, gradient.couplings.astype(np.float32, copy=False)
     old = state["gaps"].reshape(len(new)) if count > 1 else new
-    gaps = _blended(new, np.float32(max(_RATE, 1 / count)), old)
+    gaps = running_average(new, np.float32(max(_RATE, 1 / count)), old)
     state = state | {"count": np.array(count), "gaps": gaps}
     if count % _WINDOW == 0 or (count < _WINDOW and count.bit_count() == 1):
         change = _mean_square(gaps - state.get("earlier", gaps))
         wander = change if count <= _WINDOW else 0.7 * state["wander"] + 0.3 * change / 2
         state |= {"earlier": gaps, "wander": np.array(wander)}
     return state
-
-
-@kernel
-def _blended(new: Array, share: np.float32, old: Array) -> Array:
-    """The floor keeps the average of a zero gradient from becoming a slow subnormal number."""
-    return share * new + (np.float32(1) - share) * old + np.float32(1e-20)
 
 
 def _mean_square(values: Array) -> float:

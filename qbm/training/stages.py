@@ -12,11 +12,11 @@ from qbm.core.optimisers import Optimiser
 from qbm.data.rows import Batches
 from qbm.ising import Array, Estimate
 from qbm.ising.graph import sampling_precision
-from qbm.ising.squares import Fixed
+from qbm.kernels.arrays.elementwise import set_spins
+from qbm.kernels.arrays.squares import Fixed
 from qbm.models.machine import Machine
 from qbm.samplers.abilities import Plan
 from qbm.samplers.base import shown
-from qbm.support.compute import kernel
 from qbm.support.errors import DivergenceError
 from qbm.support.randomness import stream
 from qbm.support.state import State, nest, unnest
@@ -169,14 +169,8 @@ class BoltzmannStage:
 
 def _as_spins(rows: Array, dtype: Any) -> Array:
     spins = np.empty(rows.shape, dtype)
-    _set_spins(rows.ravel(), spins.ravel())
+    set_spins(rows.ravel(), spins.ravel())
     return spins
-
-
-@kernel
-def _set_spins(values: Array, spins: Array) -> None:
-    for i in range(len(values)):
-        spins[i] = 2 * values[i] - 1
 
 
 def check_finite(arrays: Iterable[Array], step: int) -> None:

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from qbm.ising import LayeredGraph, Problem, SparseGraph
+from qbm.kernels.sweeps import single
 from qbm.samplers import Annealer, ContrastiveDivergence, Exact, Gibbs, resolve
-from qbm.samplers.kernels import single
 from qbm.support.errors import InputError
 from tests.reference import GRAPHS, moments, random_problem, worst_deviation
 from tests.trained import small

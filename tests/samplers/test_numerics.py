@@ -4,8 +4,8 @@ import numba
 import numpy as np
 from scipy import stats
 
-from qbm.samplers.kernels.numerics import exp2, exp_negative, load_generator, log2, uniform
-from qbm.support.lanes import LANES, load, store
+from qbm.kernels.arrays.lanes import LANES, load, store
+from qbm.kernels.arrays.numerics import exp2, exp_negative, load_generator, log2, uniform
 
 
 def applied(function, values):

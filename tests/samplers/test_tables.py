@@ -8,9 +8,9 @@ import pytest
 import qbm
 from qbm.evaluation.ais import forward_ais
 from qbm.ising import LayeredGraph
+from qbm.kernels.sweeps import tables
 from qbm.samplers import Annealer, Gibbs
 from qbm.samplers.exact import exact_log_z, solve
-from qbm.samplers.kernels import tables
 from tests.reference import random_problem, statistics
 from tests.trained import clusters
 

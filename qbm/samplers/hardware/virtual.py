@@ -9,8 +9,8 @@ import numpy as np
 import scipy
 
 from qbm.ising import Array, Problem, SparseGraph
+from qbm.kernels.sweeps.anneal import anneal
 from qbm.samplers.hardware import chip
-from qbm.samplers.kernels.anneal import anneal
 from qbm.support.errors import (
     InputError,
     check_choice,

@@ -14,12 +14,12 @@ from dataclasses import replace
 import numpy as np
 
 from qbm.ising import Array, Problem
-from qbm.samplers.kernels.anneal import energy, split_fields
-from qbm.samplers.kernels.chains import gather, run_chunks, scatter
-from qbm.samplers.kernels.numerics import LOG2_E, Generator, exp2, load_generator, uniform
-from qbm.samplers.kernels.tiles import TILE, Tiles, tile, tile_fields
+from qbm.kernels.arrays.lanes import Lanes, aligned, fma, load, splat, store, where_less
+from qbm.kernels.arrays.numerics import LOG2_E, Generator, exp2, load_generator, uniform
+from qbm.kernels.sweeps.anneal import energy, split_fields
+from qbm.kernels.sweeps.chunks import gather, run_chunks, scatter
+from qbm.kernels.sweeps.tiles import TILE, Tiles, tile, tile_fields
 from qbm.support.compute import inlined, kernel
-from qbm.support.lanes import Lanes, aligned, fma, load, splat, store, where_less
 from qbm.support.threads import Watch, must_stop
 
 
@@ -30,7 +30,7 @@ def kink_weight(tau_gamma: Array | float) -> Array:
 
 def anneal_world_lines(
     problem: Problem,
-    levels: Array,
+    fractions: Array,
     gammas: Array,
     n_reads: int,
     n_slices: int,
@@ -40,18 +40,21 @@ def anneal_world_lines(
     n_threads: int | None = None,
     base: Array | None = None,
 ) -> tuple[Array, Array]:
-    """Sweep k runs at the level `levels[k]` of the classical energy, and the field `gammas[k]`.
+    """Sweep k runs at `fractions[k]` of the classical energy, and in the field `gammas[k]`.
 
     `initial` (batch, n_reads, any number of slices, n_spins) is stretched over the slices. Where
     `measured` (batch, n_spins) is +-1, the first slice is held at that value, which conditions on
     that outcome of a measurement. Returns slices (batch, n_reads, n_slices, n_spins), and log
-    weights. Levels, `base` and weights are as in `anneal`, with E the mean over the slices.
+    weights. Fractions, `base` and weights are as in `anneal`, with E the mean over the slices.
     """
     n_spins, tau = problem.n_spins, problem.beta / n_slices
     slices = np.zeros((problem.batch, n_reads, n_slices, n_spins), np.int8)
     if initial is not None:
         slices[:] = initial[:, :, np.arange(n_slices) * initial.shape[2] // n_slices]
-    levels, work = np.array(levels, np.float32), np.zeros((problem.batch * n_reads, 1), np.float32)
+    fractions, work = (
+        np.array(fractions, np.float32),
+        np.zeros((problem.batch * n_reads, 1), np.float32),
+    )
     kink_weights = np.array(kink_weight(tau * gammas), np.float32)
     tiles, couplings = tile(problem.graph, problem.couplings)
     fields, bases = split_fields(replace(problem, beta=tau), base)
@@ -60,12 +63,12 @@ def anneal_world_lines(
 
     def run(chunks: Array, seeds: Array, watch: Watch) -> None:
         _anneal(
-            chunks, seeds, tiles, couplings, fields, bases, pins, float(tau), levels, kink_weights,
-            states, work, aligned(n_slices, n_spins), aligned(3, n_spins), aligned(n_slices, TILE),
-            aligned(n_slices, 4), aligned(4, dtype=np.uint32), watch,
+            chunks, seeds, tiles, couplings, fields, bases, pins, float(tau), fractions,
+            kink_weights, states, work, aligned(n_slices, n_spins), aligned(3, n_spins),
+            aligned(n_slices, TILE), aligned(n_slices, 4), aligned(4, dtype=np.uint32), watch,
         )  # fmt: skip
 
-    run_chunks(run, problem, n_reads, 2 * len(levels) * n_slices, rng, n_threads, len(levels))
+    run_chunks(run, problem, n_reads, 2 * len(fractions) * n_slices, rng, n_threads, len(fractions))
     return slices, np.multiply(work, -tau, dtype=float).reshape(problem.batch, n_reads)
 
 
@@ -114,7 +117,7 @@ def _anneal(
     bases: Array,
     all_pins: Array,
     tau: float,
-    levels: Array,
+    fractions: Array,
     kink_weights: Array,
     states: Array,
     works: Array,
@@ -137,10 +140,10 @@ def _anneal(
         if len(bases):
             gather(bases, first, count, n_reads, base)
         generator, work = load_generator(lane_seeds), splat(np.float32(0))
-        for step in range(len(levels)):
+        for step in range(len(fractions)):
             if must_stop(watch):
                 return
-            scale = np.float32(2 * LOG2_E * tau * levels[step])
+            scale = np.float32(2 * LOG2_E * tau * fractions[step])
             for t in range(len(tiles.bounds) - 1):
                 for m in range(len(spins)):
                     tile_fields(tiles, t, couplings, fields, spins[m], local[m])
@@ -150,10 +153,10 @@ def _anneal(
                         spins, i, local, k, scale, load(base, i), kink_weights[step], load(pins, i),
                         sums, generator,
                     )  # fmt: skip
-            if len(bases) and step + 1 < len(levels):
+            if len(bases) and step + 1 < len(fractions):
                 for m in range(len(spins)):
                     own = energy(tiles, couplings, fields, spins[m], local[0])
-                    work = fma(own, levels[step + 1] - levels[step], work)
+                    work = fma(own, fractions[step + 1] - fractions[step], work)
         store(sums, 0, work)
         scatter(sums[0], first, count, works)
         scatter(flat, first, count, states)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qbm.ising import Array, Graph, LayeredGraph, SparseGraph
+from qbm.kernels.arrays.lanes import Lanes, fma, load, store
 from qbm.support.compute import inlined
-from qbm.support.lanes import Lanes, fma, load, store
 
 TILE = 16
 

@@ -13,10 +13,20 @@ import math
 
 import numpy as np
 
-from qbm.ising import Array
-from qbm.samplers.kernels.numerics import exp_negative
+from qbm.kernels.arrays.lanes import (
+    LANES,
+    Lanes,
+    fma,
+    lane_sum,
+    load,
+    magnitude,
+    splat,
+    store,
+    where_less,
+)
+from qbm.kernels.arrays.numerics import exp_negative
 from qbm.support.compute import inlined, kernel
-from qbm.support.lanes import LANES, Lanes, fma, lane_sum, load, magnitude, splat, store, where_less
+from qbm.support.state import Array
 from qbm.support.threads import Watch, must_stop
 
 LANE_BITS = LANES.bit_length() - 1

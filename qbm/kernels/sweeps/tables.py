@@ -1,4 +1,4 @@
-"""`anneal` for wide dense layers, with the look-ups of `qbm.ising.squares` for the fields.
+"""`anneal` for wide dense layers, with the look-ups of `qbm.kernels.arrays.squares` for the fields.
 
 Here the lanes run across a block's spins. Layers are padded to whole blocks with uncoupled spins.
 
@@ -14,26 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qbm.ising import Array, LayeredGraph, Problem
-from qbm.ising.squares import (
-    LARGEST_SUM,
-    TABLE_ROWS,
-    add_look_ups,
-    cut,
-    look_up,
-    n_blocks,
-    nearest,
-    tabulate,
-    transpose,
-)
-from qbm.samplers.kernels.numerics import (
-    LOG2_E,
-    heat_bath,
-    load_generator,
-    store_generator,
-    uniform,
-)
-from qbm.support.compute import inlined, kernel
-from qbm.support.lanes import (
+from qbm.kernels.arrays.lanes import (
     LANES,
     aligned,
     converted,
@@ -46,10 +27,29 @@ from qbm.support.lanes import (
     splat,
     store,
 )
+from qbm.kernels.arrays.numerics import (
+    LOG2_E,
+    heat_bath,
+    load_generator,
+    store_generator,
+    uniform,
+)
+from qbm.kernels.arrays.squares import (
+    LARGEST_SUM,
+    TABLE_ROWS,
+    add_look_ups,
+    cut,
+    look_up,
+    n_blocks,
+    nearest,
+    tabulate,
+    transpose,
+)
+from qbm.support.compute import inlined, kernel
 from qbm.support.threads import Watch, map_threads, must_stop, thread_count
 
 COARSEST_STEP = 2.0**-11
-CHUNK = 128  # chains whose sums (16 kB) share the first-level cache with their tables (16 kB)
+CHUNK = 128  # chains whose sums (16 kB) share the first-fraction cache with their tables (16 kB)
 _NARROWEST_LAYER = 20
 _RUN = 32  # chains that share a random stream, however they are dealt out to threads
 _SECONDS_PER_SQUARE, _SECONDS_PER_THREAD = 4e-9, 2e-4
@@ -155,7 +155,7 @@ def _turn(squares: Array, turned: Array, scratch: Array) -> None:
 
 def anneal_by_tables(
     problem: Problem,
-    levels: Array,
+    fractions: Array,
     fields: Array,
     bases: Array,
     spins: Array,
@@ -189,16 +189,16 @@ def anneal_by_tables(
             state = np.array(words[chunk].T, np.uint32, order="C")
             _anneal(
                 plan, squares, np.float32(unit), fields, bases, rows[chunk], float(problem.beta),
-                levels, seeds[runs], state, work[chunk], tables, scratch, watch,
+                fractions, seeds[runs], state, work[chunk], tables, scratch, watch,
             )  # fmt: skip
             words[chunk] = state.T
 
-    seconds = n_chains * len(levels) * len(squares) * _SECONDS_PER_SQUARE
+    seconds = n_chains * len(fractions) * len(squares) * _SECONDS_PER_SQUARE
     n_shares = max(1, min(thread_count(n_threads), len(seeds), int(seconds / _SECONDS_PER_THREAD)))
     shares = (
         np.array_split(np.arange(len(seeds)), n_shares) if n_shares > 1 else [range(len(seeds))]
     )
-    n_steps = len(levels) * sum(len(share[:: CHUNK // _RUN]) for share in shares)
+    n_steps = len(fractions) * sum(len(share[:: CHUNK // _RUN]) for share in shares)
     map_threads(run, shares, thread_count(n_threads), seconds, "Sweeping", n_steps)
     for layer, place in zip(graph.layers, places, strict=True):
         _unpack(words, place.start // LANES, spins, layer.start, layer.stop)
@@ -245,7 +245,7 @@ def _anneal(
     bases: Array,
     rows: Array,
     beta: float,
-    levels: Array,
+    fractions: Array,
     seeds: Array,
     words: Array,
     work: Array,
@@ -255,10 +255,10 @@ def _anneal(
 ) -> None:
     (n_blocks, n_chains), sums, energies = words.shape, scratch[0], scratch[1]
     is_tiny = len(squares) == 3  # with one block in each of two layers, both tables can stay
-    for k in range(len(levels)):
+    for k in range(len(fractions)):
         if must_stop(watch):
             return
-        scale = np.float32(2 * LOG2_E * beta * levels[k])
+        scale = np.float32(2 * LOG2_E * beta * fractions[k])
         for step in range(n_blocks):
             block = np.int64(plan.targets[step])
             for chain in range(n_chains):
@@ -283,7 +283,7 @@ def _anneal(
                 field = bias if step < plan.n_odd else load(sums, chain)
                 before = load(energies, chain) if step else splat(np.float32(0))
                 store(energies, chain, fma(from_bits(words[block, chain]), field, before))
-        if len(bases) and k + 1 < len(levels):
-            rise = np.float64(levels[k + 1] - levels[k])
+        if len(bases) and k + 1 < len(fractions):
+            rise = np.float64(fractions[k + 1] - fractions[k])
             for chain in range(n_chains):
                 work[chain] += rise * lane_sum(load(energies, chain))

@@ -9,10 +9,8 @@ from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from qbm.support.compute import inlined, kernel
-from qbm.support.lanes import (
+from qbm.kernels.arrays.lanes import (
     LANES,
     converted,
     fma,
@@ -28,8 +26,8 @@ from qbm.support.lanes import (
     store_at,
     vectors,
 )  # fmt: skip
-
-Array = NDArray[Any]
+from qbm.support.compute import inlined, kernel
+from qbm.support.state import Array
 
 TABLE_ROWS = 16 * LANES // 4
 LARGEST_SUM = 2**15 - 1 - 2 * LANES  # leaves room for every term of two squares to round up

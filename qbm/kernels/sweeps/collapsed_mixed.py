@@ -1,4 +1,4 @@
-"""Single flips of spins whose Gaussian and discrete neighbours are summed out."""
+"""Collapsed Gibbs sweeps of spins whose Gaussian and discrete neighbours are marginalised."""
 
 import numpy as np
 
@@ -8,26 +8,31 @@ from qbm.support.threads import Watch, must_stop
 
 
 @kernel
-def summed_sweeps(
+def collapsed_mixed_sweeps(
     spins: Array, own: Array, shifts: Array, real_fields: Array, real_free: Array, factors: Array,
-    chances: Array, bounds: Array, free: Array, levels: Array, rng: np.random.Generator,
+    probabilities: Array, bounds: Array, free: Array, fractions: Array, rng: np.random.Generator,
     watch: Watch,
 ) -> Array:  # fmt: skip
-    """A heat-bath sweep of p*^l at each of `levels`, in place. The chains of a row lie together.
+    """A heat-bath sweep of p*^l at each of `fractions`, in place. The chains of a row lie together.
 
     Raising spin i moves the Gaussian fields by `shifts[i]`, and multiplies the weight of each level
-    of the discrete columns by `factors[0, i]`; lowering it, by `factors[1, i]`. `chances` are those
-    levels' present ones, and `bounds` part them into columns. Returns the log weights gained, as
-    if ln p* had begun at 0.
+    of the discrete columns by `factors[0, i]`; lowering it, by `factors[1, i]`. `probabilities` are
+    those levels' present ones, and `bounds` part them into columns. Returns the log weights gained,
+    as if ln p* had begun at 0.
     """
     gained, per_row = np.zeros(len(spins)), len(spins) // len(own)
     sums = np.ones(len(bounds) - 1)
     for chain in range(len(spins)):
-        row, log_p, fields, chance = chain // per_row, 0.0, real_fields[chain], chances[chain]
-        for step in range(len(levels)):
+        row, log_p, fields, probability = (
+            chain // per_row,
+            0.0,
+            real_fields[chain],
+            probabilities[chain],
+        )
+        for step in range(len(fractions)):
             if must_stop(watch):
                 return gained
-            gained[chain] += (levels[step] - levels[max(step - 1, 0)]) * log_p
+            gained[chain] += (fractions[step] - fractions[max(step - 1, 0)]) * log_p
             for i in range(spins.shape[1]):
                 sign = -float(spins[chain, i])
                 factor, rise, product = factors[int(sign < 0), i], -2 * sign * own[row, i], 1.0
@@ -38,12 +43,12 @@ def summed_sweeps(
                     if free[row, column]:
                         total = 0.0
                         for j in range(bounds[column], bounds[column + 1]):
-                            total += chance[j] * factor[j]
+                            total += probability[j] * factor[j]
                         sums[column], product = total, product * total
                         if not 1e-100 < product < 1e100:
                             rise, product = rise + np.log(product), 1.0
                 rise += np.log(product)
-                if rng.random() * (1 + np.exp(-levels[step] * rise)) < 1:
+                if rng.random() * (1 + np.exp(-fractions[step] * rise)) < 1:
                     spins[chain, i], log_p = -spins[chain, i], log_p + rise
                     for j in range(len(fields)):
                         fields[j] += sign * shifts[i, j]
@@ -51,5 +56,5 @@ def summed_sweeps(
                         if free[row, column]:
                             scale = 1 / sums[column]
                             for j in range(bounds[column], bounds[column + 1]):
-                                chance[j] *= factor[j] * scale
+                                probability[j] *= factor[j] * scale
     return gained

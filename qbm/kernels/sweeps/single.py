@@ -9,10 +9,10 @@ from functools import lru_cache
 import numpy as np
 
 from qbm.ising import Array, Graph, Problem, SparseGraph
-from qbm.samplers.kernels.chains import sweep_work
-from qbm.samplers.kernels.numerics import LOG2_E, draw_thresholds, load_generator
+from qbm.kernels.arrays.lanes import LANES
+from qbm.kernels.arrays.numerics import LOG2_E, draw_thresholds, load_generator
+from qbm.kernels.sweeps.chunks import sweep_work
 from qbm.support.compute import kernel
-from qbm.support.lanes import LANES
 from qbm.support.threads import Watch, map_threads, must_stop, thread_count
 
 _MOST_CHAINS = 2
@@ -36,7 +36,7 @@ def _lists(graph: Graph) -> tuple[Array, Array, Array, Array, Array]:
 
 
 def anneal_each(
-    problem: Problem, levels: Array, fields: Array, bases: Array, spins: Array,
+    problem: Problem, fractions: Array, fields: Array, bases: Array, spins: Array,
     rng: np.random.Generator, n_threads: int | None,
 ) -> Array:  # fmt: skip
     """Sweep `spins` (n_chains, n_spins) in place. There is no base, and so no work."""
@@ -44,14 +44,14 @@ def anneal_each(
     local = problem.local_fields(spins.reshape(problem.batch, -1, problem.n_spins))
     local = np.array(local.reshape(spins.shape), float, order="C")
     seeds = rng.bit_generator.random_raw((len(spins), 2 * LANES)).view(np.uint32)
-    scales = 2 * LOG2_E * problem.beta * levels.astype(float)
+    scales = 2 * LOG2_E * problem.beta * fractions.astype(float)
 
     def run(k: int, watch: Watch) -> None:
         couplings = problem.couplings[k * problem.n_groups // len(spins)].take(edges).astype(float)
         lists = order, starts, neighbours, couplings, is_run
         _anneal(*lists, scales, seeds[k], spins[k], local[k], watch)
 
-    n_steps = len(spins) * len(levels)
+    n_steps = len(spins) * len(fractions)
     seconds = n_steps * sweep_work(problem) * 2e-10
     map_threads(run, range(len(spins)), thread_count(n_threads), seconds, "Sweeping", n_steps)
     return np.zeros(len(spins))

@@ -1,18 +1,18 @@
 """Heat-bath sweeps along a schedule: annealing, Gibbs sampling and importance weights.
 
-At level l of the schedule, chains are swept at exp(-beta (E0 + l (E - E0))), where the base
+At fraction l of the schedule, chains are swept at exp(-beta (E0 + l (E - E0))), where the base
 E0 = sum_i base_i s_i is uncoupled. Without a base, l is the fraction of the target beta.
 """
 
 import numpy as np
 
 from qbm.ising import Array, Problem
-from qbm.samplers.kernels import single, tables
-from qbm.samplers.kernels.chains import gather, run_chunks, scatter
-from qbm.samplers.kernels.numerics import LOG2_E, Generator, heat_bath, load_generator
-from qbm.samplers.kernels.tiles import TILE, Tiles, tile, tile_fields
+from qbm.kernels.arrays.lanes import LANES, Lanes, aligned, fma, load, splat, store
+from qbm.kernels.arrays.numerics import LOG2_E, Generator, heat_bath, load_generator
+from qbm.kernels.sweeps import single, tables
+from qbm.kernels.sweeps.chunks import gather, run_chunks, scatter
+from qbm.kernels.sweeps.tiles import TILE, Tiles, tile, tile_fields
 from qbm.support.compute import inlined, kernel
-from qbm.support.lanes import LANES, Lanes, aligned, fma, load, splat, store
 from qbm.support.threads import Watch, must_stop
 
 # A sweep tracks the energy by its changes; recomputing it this often stops rounding from adding up.
@@ -28,7 +28,7 @@ def anneal(
     base: Array | None = None,
     n_threads: int | None = None,
 ) -> tuple[Array, Array]:
-    """One sweep at each level of `schedule`, from `initial` or from a draw of the base.
+    """One sweep at each fraction of `schedule`, from `initial` or from a draw of the base.
 
     Parameters
     ----------
@@ -40,7 +40,7 @@ def anneal(
     spins : (batch, n_reads, n_spins)
     log_weights : (batch, n_reads)
         Given a base, -beta sum_k (l_k - l_(k-1)) (E - E0) without the offset, whose exponential
-        averages to the ratio of Z at the last level to Z at the first. Otherwise zeros.
+        averages to the ratio of Z at the last fraction to Z at the first. Otherwise zeros.
     """
     n_spins, n_chains = problem.n_spins, problem.batch * n_reads
     spins = np.zeros((n_chains, n_spins), np.int8)
@@ -48,19 +48,19 @@ def anneal(
         schedule = np.concatenate([[0.0], schedule])
     else:
         spins[:] = initial.reshape(n_chains, n_spins)
-    levels = np.array(schedule, np.float32)
+    fractions = np.array(schedule, np.float32)
     fields, bases = split_fields(problem, base)
     run = tables.anneal_by_tables if tables.suits(problem, n_reads) else _anneal_by_tiles
-    if base is None and single.suits(problem, n_reads, len(levels)):
+    if base is None and single.suits(problem, n_reads, len(fractions)):
         run = single.anneal_each
-    work = run(problem, levels, fields, bases, spins, rng, n_threads)
+    work = run(problem, fractions, fields, bases, spins, rng, n_threads)
     log_weights = np.multiply(work, -problem.beta, dtype=float).reshape(problem.batch, n_reads)
     return spins.reshape(problem.batch, n_reads, n_spins), log_weights
 
 
 def _anneal_by_tiles(
     problem: Problem,
-    levels: Array,
+    fractions: Array,
     fields: Array,
     bases: Array,
     spins: Array,
@@ -76,11 +76,11 @@ def _anneal_by_tiles(
         planes = rows[TILE + 4 :].reshape(3, problem.n_spins, LANES)
         scratch = planes, rows[:TILE], rows[TILE : TILE + 4].view(np.uint32)
         _anneal(
-            chunks, seeds, tiles, couplings, fields, bases, float(problem.beta), levels,
+            chunks, seeds, tiles, couplings, fields, bases, float(problem.beta), fractions,
             has_initial, spins, work, *scratch, watch,
         )  # fmt: skip
 
-    run_chunks(run, problem, len(spins) // problem.batch, len(levels), rng, n_threads)
+    run_chunks(run, problem, len(spins) // problem.batch, len(fractions), rng, n_threads)
     return work
 
 
@@ -146,7 +146,7 @@ def _anneal(
     all_fields: Array,
     bases: Array,
     beta: float,
-    levels: Array,
+    fractions: Array,
     has_initial: bool,
     states: Array,
     works: Array,
@@ -168,19 +168,27 @@ def _anneal(
             gather(states, first, count, one, spins)
         generator = load_generator(lane_seeds)
         current = work = lost = splat(np.float32(0))
-        for k in range(len(levels)):
+        for k in range(len(fractions)):
             if must_stop(watch):
                 return
             change, generator = sweep(
-                tiles, couplings, fields, base, has_base, beta * levels[k], spins, local, generator
+                tiles,
+                couplings,
+                fields,
+                base,
+                has_base,
+                beta * fractions[k],
+                spins,
+                local,
+                generator,
             )
-            if has_base and k + 1 < len(levels):
+            if has_base and k + 1 < len(fractions):
                 if k % REFRESH == 0:
                     current = energy(tiles, couplings, fields, spins, local)
                 else:
                     current = current + change
                 # Kahan's sum, since a long schedule adds terms far below the total's last bit.
-                term = current * (levels[k + 1] - levels[k]) - lost
+                term = current * (fractions[k + 1] - fractions[k]) - lost
                 work, lost = work + term, ((work + term) - work) - term
         scatter(spins, first, count, states)
         if has_base:

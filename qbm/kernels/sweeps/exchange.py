@@ -1,14 +1,14 @@
-"""Replica exchange between the levels of `anneal`'s path."""
+"""Replica exchange between the fractions of `anneal`'s path."""
 
 import numpy as np
 
 from qbm.ising import Array, Problem
-from qbm.samplers.kernels.anneal import REFRESH, energy, split_fields, sweep
-from qbm.samplers.kernels.chains import gather, run_chunks, scatter
-from qbm.samplers.kernels.numerics import LOG2_E, Generator, exp2, load_generator, uniform
-from qbm.samplers.kernels.tiles import TILE, Tiles, tile
+from qbm.kernels.arrays.lanes import aligned, load, splat, store, where_less
+from qbm.kernels.arrays.numerics import LOG2_E, Generator, exp2, load_generator, uniform
+from qbm.kernels.sweeps.anneal import REFRESH, energy, split_fields, sweep
+from qbm.kernels.sweeps.chunks import gather, run_chunks, scatter
+from qbm.kernels.sweeps.tiles import TILE, Tiles, tile
 from qbm.support.compute import inlined, kernel
-from qbm.support.lanes import aligned, load, splat, store, where_less
 from qbm.support.threads import Watch, must_stop
 
 
@@ -36,12 +36,12 @@ def exchange(
     accepted = np.zeros((len(states), n_rungs - 1), np.float32)
     tiles, couplings = tile(problem.graph, problem.couplings)
     fields, bases = split_fields(problem, base)
-    levels, first_turn = np.array(ladder, np.float32), int(rng.integers(2))
+    fractions, first_turn = np.array(ladder, np.float32), int(rng.integers(2))
 
     def run(chunks: Array, seeds: Array, watch: Watch) -> None:
         _exchange(
-            chunks, seeds, tiles, couplings, fields, bases, float(problem.beta), levels, n_sweeps,
-            first_turn, states, accepted, aligned(n_rungs, n_spins), aligned(2, n_spins),
+            chunks, seeds, tiles, couplings, fields, bases, float(problem.beta), fractions,
+            n_sweeps, first_turn, states, accepted, aligned(n_rungs, n_spins), aligned(2, n_spins),
             aligned(2, n_rungs), aligned(TILE), aligned(4, dtype=np.uint32), watch,
         )  # fmt: skip
 
@@ -51,13 +51,13 @@ def exchange(
 
 @inlined
 def _offer_swaps(
-    spins: Array, energies: Array, accepted: Array, levels: Array, beta: float, turn: int,
+    spins: Array, energies: Array, accepted: Array, fractions: Array, beta: float, turn: int,
     generator: Generator,
 ) -> Generator:  # fmt: skip
     n_spins = spins.shape[1]
-    for rung in range(len(levels) - 1):
+    for rung in range(len(fractions) - 1):
         lower, upper = load(energies, rung), load(energies, rung + 1)
-        odds = exp2((upper - lower) * (LOG2_E * beta * (levels[rung + 1] - levels[rung])))
+        odds = exp2((upper - lower) * (LOG2_E * beta * (fractions[rung + 1] - fractions[rung])))
         store(accepted, rung, load(accepted, rung) + where_less(odds, 1.0, odds, 1.0))
         if (rung + turn) % 2:
             continue
@@ -80,7 +80,7 @@ def _exchange(
     all_fields: Array,
     bases: Array,
     beta: float,
-    levels: Array,
+    fractions: Array,
     n_sweeps: int,
     first_turn: int,
     states: Array,
@@ -102,14 +102,14 @@ def _exchange(
         gather(bases, first, count, n_reads, base)
         gather(states, first, count, one, flat)
         generator = load_generator(lane_seeds)
-        for rung in range(len(levels)):
+        for rung in range(len(fractions)):
             store(accepted, rung, splat(np.float32(0)))
         for step in range(n_sweeps):
             if must_stop(watch):
                 return
-            for rung in range(len(levels)):
+            for rung in range(len(fractions)):
                 change, generator = sweep(
-                    tiles, couplings, fields, base, has_base, beta * levels[rung], spins[rung],
+                    tiles, couplings, fields, base, has_base, beta * fractions[rung], spins[rung],
                     local, generator,
                 )  # fmt: skip
                 if step % REFRESH == 0:
@@ -117,6 +117,6 @@ def _exchange(
                 else:
                     store(energies, rung, load(energies, rung) + change)
             turn = first_turn + step
-            generator = _offer_swaps(spins, energies, accepted, levels, beta, turn, generator)
+            generator = _offer_swaps(spins, energies, accepted, fractions, beta, turn, generator)
         scatter(flat, first, count, states)
         scatter(accepted, first, count, all_accepted)

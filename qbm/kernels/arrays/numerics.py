@@ -4,9 +4,7 @@ import math
 
 import numpy as np
 
-from qbm.ising import Array
-from qbm.support.compute import inlined
-from qbm.support.lanes import (
+from qbm.kernels.arrays.lanes import (
     LANES,
     Lanes,
     converted,
@@ -17,6 +15,8 @@ from qbm.support.lanes import (
     store,
     where_less,
 )
+from qbm.support.compute import inlined
+from qbm.support.state import Array
 
 LOG2_E = 1 / math.log(2)
 Generator = tuple[Lanes, Lanes, Lanes, Lanes]

@@ -10,7 +10,8 @@ import math
 import numpy as np
 
 from qbm.ising import Array
-from qbm.samplers.kernels.numerics import (
+from qbm.kernels.arrays.lanes import LANES, fma, lane_sum, load, magnitude, splat, store, where_less
+from qbm.kernels.arrays.numerics import (
     LOG2_E,
     exp2,
     exp_negative,
@@ -18,9 +19,8 @@ from qbm.samplers.kernels.numerics import (
     load_generator,
     log2,
 )
-from qbm.samplers.kernels.world_lines import redraw
+from qbm.kernels.sweeps.world_lines import redraw
 from qbm.support.compute import inlined, kernel
-from qbm.support.lanes import LANES, fma, lane_sum, load, magnitude, splat, store, where_less
 
 # A product of this many vectors of factors in [1, 2] stays within single precision.
 BLOCKS_PER_LOG = 32

@@ -10,8 +10,8 @@ from functools import lru_cache
 import numpy as np
 
 from qbm.ising import Array, Problem
+from qbm.kernels.arrays.lanes import LANES, splat, store
 from qbm.support.compute import inlined
-from qbm.support.lanes import LANES, splat, store
 from qbm.support.threads import Watch, map_threads, thread_count
 
 # Multiply-adds below which waking a thread costs more than it saves.

@@ -1,0 +1,1 @@
+"""Kernels on plain arrays, which know nothing of graphs or problems."""

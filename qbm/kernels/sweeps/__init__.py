@@ -1,0 +1,1 @@
+"""Kernels that sweep Markov chains of spins."""

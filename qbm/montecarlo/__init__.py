@@ -1,0 +1,1 @@
+"""Targets, chains and moves."""

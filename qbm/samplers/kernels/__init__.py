@@ -1,1 +1,0 @@
-"""Compiled Monte Carlo and enumeration loops, vectorised across reads."""
