@@ -16,12 +16,34 @@ from qbm.support.state import nest, unnest
 _ANNEALERS = ("neal", "sa", "sqa")
 _DEVICES = ("dwave", "virtual-qpu")
 _SHOWN = {"beta": "shown/beta", "breaks": "shown/chain_breaks"}
+_RENAMED = {
+    "scouts": "quenched",
+    "coupling_speed": "velocity/couplings",
+    "bias_speed": "velocity/fields",
+}
 
 
 def migrated(archive: Archive) -> Archive:
-    for step in (_from_format_1, _from_format_2)[archive.format - 1 :]:
+    for step in (_from_format_1, _from_format_2, _from_format_3)[archive.format - 1 :]:
         archive = step(archive)
     return archive
+
+
+def _from_format_3(archive: Archive) -> Archive:
+    """Adam kept the fields and gamma in one array, and some things had other names."""
+    settings, arrays = dict(archive.settings), {}
+    for key, value in archive.arrays.items():
+        place, _, name = key.rpartition("/")
+        if key.endswith("optimiser/others"):
+            arrays[f"{place}/fields"], arrays[f"{place}/gamma"] = (
+                value[:, :-1].copy(),
+                value[:, -1:].copy(),
+            )
+        else:
+            arrays[f"{place}/{_RENAMED[name]}" if name in _RENAMED else key] = value
+    if "trial" in settings:  # not an agent
+        settings = {"labels": settings.pop("nodes", None), "energy_offset": 0.0} | settings
+    return Archive(archive.kind, settings, arrays, 4)
 
 
 def _from_format_2(archive: Archive) -> Archive:

@@ -9,20 +9,22 @@ from typing import Any, Self
 
 import dimod
 import numpy as np
+import pandas as pd
 
 from qbm.core import FreeEnergies, Gradient, Machine, Sampling, free_energy_and_grad
+from qbm.data.inputs import Inputs
 from qbm.estimators.adopting import from_machine
-from qbm.estimators.drawing import MachineEstimator
+from qbm.estimators.base import Estimator
 from qbm.estimators.general import all_pairs
 from qbm.estimators.generative import GenerativeEstimator
 from qbm.estimators.layered import hidden_sizes
 from qbm.ising import Array, Estimate, LayeredGraph
 from qbm.ising.graph import sampling_precision
 from qbm.models.units import Units
-from qbm.samplers import Population, SamplerLike, resolve
+from qbm.montecarlo.chains import population_in
+from qbm.samplers import SamplerLike, resolve
 from qbm.samplers.account import Account
 from qbm.samplers.base import shown
-from qbm.samplers.registry import charged_to
 from qbm.support.compute import serial_blas
 from qbm.support.errors import DivergenceError, InputError, check_count, check_number
 from qbm.support.randomness import RandomState, as_seed, stream
@@ -100,8 +102,8 @@ class Boltzmann(torch.nn.Module):
 
     Attributes
     ----------
-    theta : (n_spins + n_edges,)
-        The parameter that is trained.
+    theta : (n_spins + n_edges + n_gaussian,)
+        The parameter that is trained. It ends with the logarithm of any Gaussian unit's noise.
     centre : (n_visible,)
         A parameter with no gradient, so that whatever averages or copies parameters takes it along.
 
@@ -137,7 +139,7 @@ class Boltzmann(torch.nn.Module):
 
     def _take(self, machine: Machine, sampler: SamplerLike) -> None:
         graph, problem, self._account = machine.graph, machine.problem, Account()
-        chosen = charged_to(resolve(sampler, problem.gamma), self._account)
+        chosen = resolve(sampler, problem.gamma).charged_to(self._account)
         # A device's name would give each estimator made from the layer a budget of its own.
         self._form, self._given = machine, chosen if chosen.abilities.cost else sampler
         self._objective = Generative(machine, chosen, self._data_phase)
@@ -145,7 +147,8 @@ class Boltzmann(torch.nn.Module):
         self._rngs = {purpose: stream(self._seed, purpose) for purpose in ("training", "other")}
         self._gains = np.ones(graph.n_spins + graph.n_edges)
         self._gains[: machine.n_visible] = _VISIBLE_GAIN
-        self.theta = torch.nn.Parameter(torch.empty(len(self._gains)))
+        self.theta = torch.nn.Parameter(torch.empty(len(self._gains) + len(machine.noise)))
+        self._inputs: Inputs | None = None
         self.centre = torch.nn.Parameter(torch.full((machine.n_visible,), 0.5), requires_grad=False)
         self.register_buffer("is_centred", torch.zeros(()))  # a float, as buffers may be averaged
         self._last_units = Units(graph, np.zeros(graph.n_spins), np.full(graph.n_spins, 0.5))
@@ -173,22 +176,25 @@ class Boltzmann(torch.nn.Module):
         self._write(machine)
 
     def _write(self, machine: Machine) -> None:
-        self.theta.data.copy_(
-            torch.from_numpy(self._units.parameters(machine.problem)[0] / self._gains)
-        )
+        biases = self._units.parameters(machine.problem)[0] / self._gains
+        self.theta.data.copy_(torch.from_numpy(np.append(biases, np.log(machine.noise))))
 
     @property
     def machine(self) -> Machine:
-        """The parameters in spins. Any beyond a device's limits are first put back within them."""
-        parameters, form = _numpy(self.theta) * self._gains, self._form
-        if not np.isfinite(parameters.sum()):
+        """The parameters in spins. Any past a device's limits or a noise's floor are put back."""
+        biases, log_noise = np.split(_numpy(self.theta), [len(self._gains)])
+        parameters, form = biases * self._gains, self._form
+        if not np.isfinite(parameters.sum() + log_noise.sum()):
             raise DivergenceError(
                 "A parameter of the layer is not finite. Lower the learning rate."
             )
         problem = self._units.problem(parameters[None], gamma=form.problem.gamma)
-        machine = Machine(problem, form.n_visible, form.centre)
+        noise = np.exp(log_noise, dtype=float)
+        machine = replace(form, problem=problem, noise=np.maximum(noise, form.floors))
         if limits := self._objective.limits(self._state):
-            self._write(machine := machine.clip_to_limits(limits))
+            machine = machine.clip_to_limits(limits)
+        if limits or (noise < 0.999 * form.floors).any():
+            self._write(machine)
         return machine
 
     def _spins(self, x: torch.Tensor) -> Array:
@@ -201,9 +207,18 @@ class Boltzmann(torch.nn.Module):
             float if exact else sampling_precision(self._form.graph), copy=False
         )
         spins = 2 * rows.reshape(-1, n_visible) - 1
-        if not (largest := np.abs(spins).max()) <= 1 + 1e-5:  # rounding may pass the ends
-            raise InputError(f"x must lie in [0, 1], but runs from {x.min():g} to {x.max():g}.")
-        return spins.clip(-1, 1) if largest > 1 else spins
+        largest = np.abs(spins).max()
+        if not largest <= 1:
+            bounds = np.where(self._form.is_gaussian[:n_visible], 1e12, 1).astype(spins.dtype)
+            if not (np.abs(spins) <= bounds + 1e-5).all():  # rounding may pass the ends
+                raise InputError(f"x must lie in [0, 1], but runs from {x.min():g} to {x.max():g}.")
+            spins = spins.clip(-bounds, bounds)
+        return spins
+
+    @property
+    def _log_stretch(self) -> float:
+        """The machine's density is that of 2 x - 1."""
+        return len(self._form.noise) * np.log(2)
 
     @property
     def _is_learning(self) -> bool:
@@ -212,7 +227,7 @@ class Boltzmann(torch.nn.Module):
     @property
     def _has_limits(self) -> bool:
         sampler, _ = self._objective.samplers()["model"]
-        return sampler.abilities.is_device and not isinstance(sampler, Population)
+        return sampler.abilities.is_device and not sampler.abilities.weighted
 
     def _clamped(self, x: torch.Tensor) -> tuple[Machine, FreeEnergies, dict[str, Sampling]]:
         rng = self._rngs["training" if self._is_learning else "other"]
@@ -243,10 +258,9 @@ class Boltzmann(torch.nn.Module):
 
     def _by_parameters(self, gradient: Gradient) -> Array:
         """Every value here is a difference of energies, so the offset has no part in it."""
-        return (
-            self._units.gradient(gradient.fields[None], gradient.couplings[None], 0)[0]
-            * self._gains
-        )
+        biases = self._units.gradient(gradient.fields[None], gradient.couplings[None], 0)[0]
+        biases *= self._gains
+        return np.append(biases, gradient.noise) if len(self._form.noise) else biases
 
     def loss(self, x: torch.Tensor) -> torch.Tensor:
         """A number with the gradient of the mean -ln P(x), by the parameters and by x.
@@ -269,7 +283,7 @@ class Boltzmann(torch.nn.Module):
                     gradient.fields @ problem.fields[0] + gradient.couplings @ problem.couplings[0]
                 )
             else:
-                value = data.value.mean() - free.value
+                value = data.value.mean() - free.value - self._log_stretch
         self._keep(samplings)
         slopes = self._by_parameters(gradient)
 
@@ -298,7 +312,9 @@ class Boltzmann(torch.nn.Module):
                 by_x = 2 * data.grad_of_values(weights.ravel()) if x.requires_grad else None
             return self._by_parameters(gradient), by_x
 
-        value = value - machine.problem.energies(all_off.fields[None, None]).item()
+        value = (
+            value - machine.problem.energies(all_off.fields[None, None]).item() - self._log_stretch
+        )
         return _FromCore.apply(self.theta, self.centre, x, value, pullback)
 
     forward = free_energy
@@ -313,41 +329,46 @@ class Boltzmann(torch.nn.Module):
         params
             Further settings of the model.
         """
+        model = self._estimator(**params)
+        if self._inputs:
+            model._inputs = replace(self._inputs, owner=type(model).__name__)
+        return model
+
+    def _estimator(self, **params: Any) -> GenerativeEstimator:
         chains = Sampling(state=unnest("model", self._state))
         settings = {"sampler": self._given, "random_state": self._seed} | params
         return from_machine(self.machine, chains, **settings)
 
     @classmethod
     def from_estimator(
-        cls, model: MachineEstimator, sampler: SamplerLike = None, random_state: RandomState = None
+        cls, model: Estimator, sampler: SamplerLike = None, random_state: RandomState = None
     ) -> Self:
         """The layer with a fitted model's machine and population.
 
         Parameters
         ----------
         model
-            One of binary units.
+            If it has categorical or Gaussian units, x is what its `encoding_.encode` gives.
         sampler, random_state
             By default the model's.
         """
-        if not isinstance(model, MachineEstimator):
+        if not hasattr(type(model), "machine_"):
             raise InputError(f"A {type(model).__name__} holds no single Boltzmann machine.")
-        if model.machine_.kinds:
-            raise InputError("The layer's units are binary, and this model has other kinds.")
         machine, seed = model.machine_, model.seed_ if random_state is None else random_state
         layer = cls(1, 1, "exact", seed)
         layer._data_phase = getattr(model, "data_phase", "auto")
         if sampler is None:
             sampler = own if (own := model._sampler()).abilities.cost else model.sampler
         layer._take(machine, sampler)
-        chains, (used, _) = model._chains(), layer._objective.samplers()["model"]
-        if isinstance(used, Population) and len(chains.get("log_p", ())) == used.n_reads:
-            chains = {name: chains[name] for name in ("chains", "log_p", "log_weights")}
+        if isinstance(model, GenerativeEstimator) and machine.kinds:
+            layer._inputs = model._inputs
+        chains, (used, _) = population_in(model._model.chains), layer._objective.samplers()["model"]
+        if chains and used.abilities.weighted and len(chains["chains"]) == used.n_reads:
             layer._state |= nest("model", chains)
         return layer
 
     def sample(self, n_samples: int = 1, random_state: RandomState = None, **options: Any) -> Any:
-        """Rows of 0 and 1, with no gradient.
+        """Rows like x, with no gradient.
 
         Parameters
         ----------
@@ -355,7 +376,10 @@ class Boltzmann(torch.nn.Module):
             As in `RBM.sample`.
         """
         seed = self._rngs["other"] if random_state is None else random_state
-        rows = self.to_estimator().sample(n_samples, seed, **options)
+        model = self._estimator()
+        rows = model.sample(n_samples, seed, **options)
+        if model.encoding_:
+            rows = model.encoding_.encode(pd.DataFrame(rows))
         return torch.as_tensor(rows).to(self.theta)
 
     def log_likelihood(self, x: torch.Tensor, **options: Any) -> Estimate:
@@ -368,7 +392,11 @@ class Boltzmann(torch.nn.Module):
         options
             As in `RBM.log_likelihood`.
         """
-        return self.to_estimator().log_likelihood((self._spins(x) + 1) / 2, **options)
+        model, rows = self._estimator(), (self._spins(x) + 1) / 2
+        if model.encoding_:
+            rows = model.encoding_.decode(rows.astype(float)).to_numpy(float)
+        found = model.log_likelihood(rows, **options)
+        return replace(found, value=found.value + self._log_stretch)
 
     def to_bqm(self, vartype: Any = "BINARY") -> dimod.BQM:
         """The energy as a dimod model.
@@ -409,6 +437,7 @@ class Boltzmann(torch.nn.Module):
         return (
             f"{form.n_visible} visible units of {form.graph.n_spins}, gamma"
             f" {float(form.problem.gamma)} and edges with the checksum {checksum:08x}"
+            + (f", of the kinds {form.kinds.codes.tolist()}" if form.kinds else "")
         )
 
     def _load_from_state_dict(

@@ -8,6 +8,7 @@ from hypothesis import settings
 from typer.testing import CliRunner
 
 from qbm.cli.main import app
+from qbm.evaluation import solving
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -45,8 +46,11 @@ def rng():
 
 @pytest.fixture
 def force_sampling(monkeypatch):
-    """A function after whose call even the smallest machine is sampled, and not enumerated."""
-    return lambda: monkeypatch.setattr("qbm.evaluation.costs.WORTH_OF_EXACTNESS", 0)
+    """A function after whose call even the smallest machine is sampled; `False` undoes that."""
+    usual = solving.WORTH_OF_EXACTNESS
+    return lambda forced=True: monkeypatch.setattr(
+        solving, "WORTH_OF_EXACTNESS", usual * (not forced)
+    )
 
 
 @pytest.fixture

@@ -145,10 +145,10 @@ class Truth:
             values = np.column_stack(columns).astype(float)
         return values if y is None else np.hstack([values, 2 * (y[:, None] == CLASSES) - 1])
 
-    def scores(self, X, y=None, oracle=None):
+    def scores(self, X, y=None, oracle=None, measured=True):
         oracle = oracle or self.oracle
         rows, which = np.unique(self.values(X, y), axis=0, return_inverse=True)
-        log_z = np.array([oracle.given(row).log_z for row in rows])[which]
+        log_z = np.array([oracle.given(row, measured).log_z for row in rows])[which]
         stretch = X.dose.notna().to_numpy() * np.log(self.dose[1]) if self.units == "table" else 0
         return log_z - oracle.given().log_z - stretch
 

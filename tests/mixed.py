@@ -11,9 +11,10 @@ from scipy.special import logsumexp
 import qbm
 from qbm.core import Machine
 from qbm.ising import LayeredGraph
-from qbm.ising.kinds import BINARY, GAUSSIAN, Kinds
+from qbm.ising.kinds import Kinds
 from tests.reference import all_spins, random_problem
 
+BINARY, GAUSSIAN = -1, 0
 CODES = (GAUSSIAN, 3, BINARY, GAUSSIAN, 2)
 NAN = np.nan
 WHOLE = np.array([[0.7, 1, -1, -1, 1, -2.5, -1, 1], [-1.4, -1, -1, 1, -1, 0.3, 1, -1]])
@@ -24,7 +25,12 @@ _GRID = np.arange(-14, 14, 0.5)
 def random_machine(hidden):
     graph = LayeredGraph((8, *hidden))
     machine = Machine(random_problem(graph, scale=0.4), 8, np.zeros(graph.n_spins))
-    return replace(machine, kinds=Kinds.of(CODES), noise=np.array([0.6, 1.3]), floors=np.zeros(2))
+    return replace(
+        machine,
+        kinds=Kinds.from_codes(np.array(CODES)),
+        noise=np.array([0.6, 1.3]),
+        floors=np.zeros(2),
+    )
 
 
 def log_z(machine, row=None):

@@ -4,7 +4,6 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-import pytest
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import logsumexp
 from threadpoolctl import ThreadpoolController
@@ -12,10 +11,6 @@ from threadpoolctl import ThreadpoolController
 BIT, REAL = "bit", "real"  # any other variable is categorical, and is given as its number of levels
 LIMIT = 4.5  # standard errors
 _NODES, _NODE_WEIGHTS = hermegauss(3)  # exact up to a Gaussian's fifth moment
-
-
-def expected_failure(reason, raises):
-    return pytest.mark.xfail(reason=reason, raises=raises, strict=True)
 
 
 def width(variable):

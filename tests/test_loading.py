@@ -182,7 +182,7 @@ def test_stored_files_of_format_3_open(tmp_path):
     for name, rows in {"classifier": MIXED, "network": MIXED, "chip": PATTERNS}.items():
         # The stored chances put means in the holes, as only validation does now.
         classifier, whole = qbm.load(folder / f"{name}.qbm"), pd.DataFrame(rows).notna().all(axis=1)
-        units = classifier._read_rows(rows, reset=False)
+        units = classifier._read_inputs(rows, reset=False).rows
         by_means = np.exp(classifier._log_probabilities(classifier._states()[-1], units))[:, 0]
         assert by_means == pytest.approx(expected[name], abs=1e-6)
         assert classifier.predict_proba(rows)[whole, 0] == pytest.approx(by_means[whole])

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import qbm
+from tests import mixed
 from tests.reference import all_rows
 
 torch = pytest.importorskip("torch")
@@ -281,3 +282,25 @@ def test_bad_input_names_its_cause(x, cause):
 def test_nothing_else_imports_it():
     code = "import sys, qbm; from qbm import *; import qbm.cli.main; exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("kind", ["rbm", "dbm"])
+def test_a_layer_of_mixed_units(kind):
+    model, table = mixed.trained(kind), mixed.wards(40, seed=1)
+    layer = qbm.torch.Boltzmann.from_estimator(model, "exact").double()
+    x = torch.tensor(model.encoding_.encode(table), requires_grad=True)
+    assert layer.to_estimator().score(table) == pytest.approx(model.score(table), abs=1e-4)
+    spreads = [column.facts["spread"] for column in model.encoding_.columns[:4]]
+    in_units_of_x = model.score(table) + np.log(2 * np.array(spreads)).sum()
+    assert layer.log_likelihood(x).value == pytest.approx(in_units_of_x, abs=1e-4)
+
+    loss = layer.loss(x)
+    loss.backward()
+    assert -loss.item() == pytest.approx(in_units_of_x, abs=1e-4)
+    way = torch.randn(layer.theta.shape, generator=torch.Generator().manual_seed(0)).double()
+    with torch.no_grad():
+        layer.theta += 1e-7 * way
+        slope = (layer.loss(x) - loss) / 1e-7
+    assert slope.item() == pytest.approx((layer.theta.grad @ way).item(), rel=1e-3)
+    drawn = model.encoding_.decode(layer.sample(4000, random_state=0).numpy())
+    assert mixed.shares(drawn) == pytest.approx([0.7, 0.25, 0.05], abs=0.04)

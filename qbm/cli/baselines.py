@@ -37,7 +37,7 @@ class Baseline:
         return accuracy_score(y, self._model.predict(self._filled(units)), sample_weight=weights)
 
     def _filled(self, units: Array) -> Array:
-        return np.where(np.isnan(units), self._means, units) if Rows(units).has_holes else units
+        return np.where(np.isnan(units), self._means, units) if Rows(units).has_missing else units
 
 
 def drawn_by_weight(rows: Any, seed: int) -> Array | slice:

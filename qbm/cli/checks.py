@@ -15,6 +15,7 @@ MODELS = {
     "qbm": "QBM",
     "bm": "BoltzmannMachine",
     "rbm-classifier": "RBMClassifier",
+    "bm-classifier": "BoltzmannClassifier",
     "dbn-classifier": "DBNClassifier",
 }
 

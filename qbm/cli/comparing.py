@@ -95,7 +95,7 @@ def _checked(
                 "compare runs many fits and keeps no checkpoints. On a paid solver, use train."
             )
         for kind in _CLASSIFIERS if classify else (choice.model,):
-            model = replace(choice, model=kind).build(sampler, data.train)
+            model = replace(choice, model=kind).build(sampler, data.train, data.train_labels)
             model.rehearse(data.train, data.train_labels, data.test, data.test_labels)
     scored_on = "training rows" if data.test is data.train else "test rows"
     plain = asdict(source.from_anywhere()), asdict(choice)

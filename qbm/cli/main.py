@@ -58,7 +58,7 @@ def train(
     model: Annotated[
         str | None,
         Option(
-            help="rbm, dbm, qbm, bm, rbm-classifier or dbn-classifier."
+            help="rbm, dbm, qbm, bm, rbm-classifier, bm-classifier or dbn-classifier."
             " By default rbm, or with --label rbm-classifier."
         ),
     ] = None,
@@ -73,7 +73,8 @@ def train(
     graph: Annotated[
         str | None,
         Option(
-            help="For bm: chimera:2, pegasus:2, zephyr:1 or an edge list. The first nodes are seen."
+            help="For bm and bm-classifier: chimera:2, pegasus:2, zephyr:1 or an edge list. The"
+            " first nodes are the columns, and then any labels."
         ),
     ] = None,
     validation: Annotated[

@@ -32,24 +32,29 @@ class Choice:
     def classifies(self) -> bool:
         return self.model.endswith("classifier")
 
-    def build(self, sampler: SamplerLike, rows: Any) -> Any:
+    def build(self, sampler: SamplerLike, rows: Any, labels: Any = None) -> Any:
         estimator = getattr(qbm, MODELS[self.model])(random_state=self.seed)
         estimator.set_params(**self.settings | ({} if sampler is None else {"sampler": sampler}))
         if self.graph:
             graph = _graph(self.graph)
-            estimator.set_params(graph=graph, visible=_visible(graph, rows, estimator))
+            n_classes = pd.Series(labels).nunique() if self.classifies else 0
+            n_labels = n_classes * getattr(estimator, "n_copies", 1)
+            estimator.set_params(graph=graph, visible=_visible(graph, rows, estimator, n_labels))
         return estimator
 
 
-def _visible(graph: nx.Graph, rows: Any, estimator: Any) -> list[Any]:
-    """The nodes that the columns name, or else the first ones."""
+def _visible(graph: nx.Graph, rows: Any, estimator: Any, n_labels: int) -> list[Any]:
+    """The nodes that the columns name, or else the first ones; and then the next, for labels."""
     nodes = in_unit_order(graph)
-    if not isinstance(rows, pd.DataFrame):
-        return nodes[: rows.shape[1]]
-    encoding = Encoding.learn(split_weights(rows)[0], False, estimator.numbers, estimator.n_bins)
-    names = {column.name for column, _ in encoding.used}
-    named = [node for node in nodes if str(node) in names]
-    return named if len(named) == encoding.width else nodes[: encoding.width]
+    inputs = nodes[: rows.shape[1]]
+    if isinstance(rows, pd.DataFrame):
+        table = split_weights(rows)[0]
+        encoding = Encoding.learn(table, n_labels > 0, estimator.numbers, estimator.n_bins)
+        names = {column.name for column, _ in encoding.used}
+        named = [node for node in nodes if str(node) in names]
+        inputs = named if len(named) == encoding.width else nodes[: encoding.width]
+    taken = set(inputs)
+    return inputs + [node for node in nodes if node not in taken][:n_labels]
 
 
 def choose(

@@ -15,7 +15,7 @@ def score(model: Any, rows: Any, labels: Any, **method: Any) -> dict[str, Any]:
     size: dict[str, Any] = {"rows": len(rows)}
     if weights is not None:
         size["total_weight"] = weights.sum().item() if (weights % 1).any() else int(weights.sum())
-    if hasattr(model, "log_likelihood"):
+    if not hasattr(model, "classes_"):
         found = model.log_likelihood(rows, **method)
         return size | {
             "log_likelihood": found.value,

@@ -78,7 +78,7 @@ def share_or_file(text: str | None) -> float | str | None:
 
 def _rehearsed(run: Run, data: Dataset, arguments: dict[str, Any]) -> tuple[Any, Any]:
     """The model, and an untrained copy that has met every row without an error."""
-    model = run.choice.build(run.build_sampler(Path()), arguments["X"])
+    model = run.choice.build(run.build_sampler(Path()), arguments["X"], arguments["y"])
     started = model.rehearse(arguments["X"], arguments["y"], data.test, data.test_labels)
     started._read_validation(arguments["validation"])
     return model, started
@@ -147,7 +147,8 @@ def _train(run: Run, folder: Path, data: Dataset, arguments: dict[str, Any], as_
             model = qbm.load(folder)
             model.set_params(sampler=sampler or model.sampler).resume(**arguments)
         else:
-            model = run.choice.build(sampler, arguments["X"]).fit(**arguments, folder=folder)
+            model = run.choice.build(sampler, arguments["X"], arguments["y"])
+            model.fit(**arguments, folder=folder)
         result = _finish(run, model, folder, data, arguments)
     except InputError:
         if contents(folder) == [

@@ -7,7 +7,7 @@ from qbm.core.optimisers import CentredAdam, Momentum
 from qbm.core.sampling import Sampling
 from qbm.core.schedule import Schedule
 from qbm.models.clamping import Clamp, EachChoice
-from qbm.models.holes import with_draws
+from qbm.models.imputation import with_draws
 from qbm.models.machine import Machine
 
 __all__ = [

@@ -6,7 +6,6 @@ import numpy as np
 
 from qbm.core.free_energies import MEAN_FIELD, FreeEnergies
 from qbm.core.sampling import Sampling
-from qbm.core.summed_free_energies import SummedFreeEnergies
 from qbm.ising import Array
 from qbm.ising.graph import precision
 from qbm.models.clamping import Clamp
@@ -39,8 +38,7 @@ def free_energy_and_grad(
         A `Clamp`, which says which spins are held.
     values : (rows, len(clamp.held))
         Spins of -1 and 1, or their means; any number for a Gaussian unit. If the machine is a
-        batch, (machines, rows, held). A layered machine's visible units may be NaN where a cell is
-        missing, and are then summed out exactly.
+        batch, (machines, rows, held). A NaN leaves its unit free in that row.
     sampler
         A `Sampling`; "mean-field"; or any sampler that keeps nothing between calls, which then
         uses `random_state`. Uncoupled spins are always summed exactly.
@@ -60,12 +58,10 @@ def free_energy_and_grad(
     """
     if (clamp is None) != (values is None):
         raise InputError("A clamp and its values go together. Give both, or neither.")
-    summing = bool(machine.kinds)
     if clamp is not None:
-        values, summing = _checked_values(machine, clamp, values)
-    kind = SummedFreeEnergies if summing else FreeEnergies
+        values = _checked_values(machine, clamp, values)
     if isinstance(sampler, Sampling) or sampler in ("exact", MEAN_FIELD):
-        return kind(machine, clamp, values, sampler, near)
+        return FreeEnergies(machine, clamp, values, sampler, near)
     chosen = resolve(sampler, machine.problem.gamma)
     abilities = (chosen if clamp else for_training(chosen)).abilities
     if abilities.is_device or (abilities.persistent and not clamp):
@@ -73,11 +69,10 @@ def free_energy_and_grad(
             f"{str(chosen)!r} carries chains, a temperature or a budget from call to call. Make"
             " one Sampling(sampler) before the loop, and pass that."
         )
-    return kind(machine, clamp, values, Sampling(chosen, random_state), near)
+    return FreeEnergies(machine, clamp, values, Sampling(chosen, random_state), near)
 
 
-def _checked_values(machine: Machine, clamp: Clamp, values: Any) -> tuple[Array, bool]:
-    """The values as floats, and whether any is missing."""
+def _checked_values(machine: Machine, clamp: Clamp, values: Any) -> Array:
     values, graph = np.asarray(values), machine.graph
     if (clamp.whole.n_spins, clamp.whole.n_edges) != (graph.n_spins, graph.n_edges):
         raise InputError("The clamp was made for another graph than this machine's.")
@@ -92,15 +87,9 @@ def _checked_values(machine: Machine, clamp: Clamp, values: Any) -> tuple[Array,
             f"values must hold rows of the {clamp.n_values:,} clamped spins, not the shape"
             f" {values.shape}."
         )
-    spins = values = values.astype(precision(values), copy=False)
-    if machine.kinds:
-        if (clamp.free < machine.n_visible).any():
-            raise InputError(
-                "Clamp all visible units of a machine with kinds, some perhaps to NaN."
-            )
+    values = values.astype(precision(values), copy=False)
+    if not np.abs(values).max(initial=0) <= 1:
         spins = values[..., ~machine.is_gaussian[clamp.held[: clamp.n_values]]]
-    elif np.abs(values).max(initial=0) <= 1:
-        return values, False
-    if (np.abs(spins) > 1).any():
-        raise InputError("values must be spins or their means, from -1 to 1: use 2.0 * x - 1.")
-    return values, bool(np.isnan(values).any())
+        if (np.abs(spins) > 1).any():
+            raise InputError("values must be spins or their means, from -1 to 1: use 2.0 * x - 1.")
+    return values

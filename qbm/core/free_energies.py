@@ -1,43 +1,25 @@
 """The free energies of a clamped machine, and their gradient, found only when asked for."""
 
-import warnings
-from dataclasses import replace
-from functools import cached_property
+import math
+import operator
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from qbm.core.gradient import Gradient
+from qbm.core.reads import Reads
 from qbm.core.sampling import Sampling
-from qbm.evaluation.answers import FULL, METHOD, annealed_log_z, warn_of_disagreement
-from qbm.evaluation.free_energy import check_equilibrium, check_rows
-from qbm.evaluation.hints import training_chains
-from qbm.evaluation.path import Path
+from qbm.evaluation.answers import warn_of_disagreement
+from qbm.evaluation.solving import Exact, MeanField, Posterior
 from qbm.ising import Array, Estimates, Problem
-from qbm.ising.ensemble import Ensemble, draw_spins
+from qbm.ising.ensemble import draw_spins
 from qbm.models.clamping import Clamp
+from qbm.models.conditioning import Conditioned, condition, unconditioned
 from qbm.models.machine import Machine
-from qbm.models.summing import free_spins
-from qbm.samplers import Limits, Population
-from qbm.samplers.exact import exact_log_z, solve
-from qbm.samplers.mean_field import mean_field, mean_field_log_z
 from qbm.support.errors import InputError
 
 MEAN_FIELD = "mean-field"
-
-
-def _warn_of_cuts(given: Problem, held: Problem, is_new: bool) -> None:
-    """Training keeps within limits that move by a tenth at most, and begins with tiny weights."""
-    cut = np.any(given.couplings != held.couplings)  # which also moves the fields
-    for name in ("couplings",) if cut else ("fields",):
-        before, after = np.abs(getattr(given, name)), np.abs(getattr(held, name))
-        if (beyond := (before > (1.001 if is_new else 1.25) * after) & (before > 0.12)).any():
-            return warnings.warn(
-                f"{beyond.sum():,} of the model's {name} are beyond what this device can hold, and"
-                f" are cut: the largest from {before[beyond].max():.3g} to"
-                f" {after[beyond].max():.3g}, in spins. With population=true, none would be.",
-                stacklevel=2,
-            )
 
 
 class FreeEnergies:
@@ -58,7 +40,7 @@ class FreeEnergies:
     value : (rows,)
         F for each row, with a last axis of choices if the clamp has them.
     means : (rows, free spins)
-        The mean of every free spin.
+        The mean of every spin that the clamp does not hold.
 
     Examples
     --------
@@ -73,43 +55,52 @@ class FreeEnergies:
         self, machine: Machine, clamp: Clamp | None, values: Any, source: Any,
         near: "FreeEnergies | None",
     ) -> None:  # fmt: skip
-        self._machine, self._clamp, self._near = machine, clamp, near
-        self.problem = machine.problem
-        self._means: Array | None = None
-        self.shape: tuple[int, ...] = ()
+        self._machine, self._clamp, self._source = machine, clamp, source
+        self._near = near._drawn if near else None
+        self.shape: tuple[int, ...] = values.shape[:-1] + clamp.per_row if clamp else ()
         if clamp:
-            self._values = values if values.ndim == 3 else values[None]
-            if len(machine.noise):
-                self._values = self._values / self._scales.astype(values.dtype)
-            self.problem = clamp.apply(machine.problem, self._values)
-            if len(machine.noise):
-                own = machine.own_energies(clamp.held[: clamp.n_values], self._values)
-                own = own.repeat(self.problem.batch // own.size)
-                self.problem = replace(self.problem, offset=self.problem.offset + own)
-            self.shape = values.shape[:-1] + clamp.per_row
-        elif self.problem.batch > 1:
+            parts = list(condition(machine, values, clamp, solver=self._solver, whole_batch=True))
+        elif machine.problem.batch > 1:
             raise InputError("A batch of machines needs a clamp. The free machine must be one.")
-        coupled = self.problem.graph.n_edges > 0
-        self._sampling: Sampling | None = None
-        if isinstance(source, Sampling) and (coupled or not clamp or source.method == "counting"):
-            source.take(self.problem, clamp is not None)
-            self._sampling = None if source.is_exact else source
-        self._by_mean_field = coupled and source == MEAN_FIELD
-        if self._by_mean_field and self.problem.gamma > 0:
-            raise InputError("Mean field is classical, and this machine has a transverse field.")
+        else:
+            parts = [unconditioned(machine)]
+        # Missing values and free mixed units give parts that have clamps of their own.
+        self._is_split = len(parts) > 1 or parts[0].clamp is not clamp
+        self._parts = [(part, self._solver(part)) for part in parts]
 
-    @cached_property
-    def _scales(self) -> Array:
-        assert self._clamp
-        return self._machine.scales[self._clamp.held[: self._clamp.n_values]]
+    def _solver(self, part: Conditioned) -> Posterior:
+        source, target = self._source, part.target
+        if source == MEAN_FIELD and target.cost.exact:
+            if target.problem.gamma > 0:
+                raise InputError(
+                    "Mean field is classical, and this machine has a transverse field."
+                )
+            return MeanField(target, n_iterations=10, tolerance=1e-2)
+        if not isinstance(source, Sampling) or source.is_exact:
+            return Exact(target)
+        if self._clamp is None:
+            return Reads(part, source, False, self._near)
+        if source.method != "counting" and not target.cost.exact:
+            return Exact(target)
+        return Reads(part, source if part.clamp is self._clamp else source.afresh(), True)
 
     @property
-    def _usual_means(self) -> Array:
-        return self._machine.centre[self._clamp.free if self._clamp else slice(None)]
+    def problem(self) -> Problem:
+        """What is solved, if all rows leave the same spins free."""
+        return self._parts[0][0].target.problem
 
     @property
     def is_sampled(self) -> bool:
-        return self._sampling is not None
+        return any(isinstance(posterior, Reads) for _, posterior in self._parts)
+
+    def _gathered(self, arrays: list[Array]) -> Array:
+        """One array from each part, in the order and shape of the rows."""
+        whole = arrays[0]
+        if len(arrays) > 1:
+            whole = np.empty((sum(map(len, arrays)), *whole.shape[1:]))
+            for (part, _), array in zip(self._parts, arrays, strict=True):
+                whole[part.rows] = array
+        return whole.reshape(self.shape + whole.shape[1:])[()]
 
     # Values.
 
@@ -121,43 +112,24 @@ class FreeEnergies:
     @cached_property
     def estimate(self) -> Estimates:
         """`value` with its errors and its method. Sampled values are checked by our own kernels."""
-        found, sampling = self.unchecked, self._sampling
-        if not sampling or sampling.method == "counting":
-            return found
-        if not isinstance(sampling.sampler, Population):
-            flat = replace(found, value=np.ravel(found.value), stderr=np.ravel(found.stderr))
-            found = self._shaped(check_rows(self.problem, flat, sampling.rng))
-        if not found.converged:
+        found = self._from_log_z([posterior.log_z for _, posterior in self._parts])
+        if not found.converged and self._source.method != "counting":
             warn_of_disagreement(f"F by {found.method}", f"up to {np.max(found.stderr):.2g}")
         return found
 
     @cached_property
     def unchecked(self) -> Estimates:
         """For learning, which averages over many small problems and cannot check each."""
-        problem, sampling, zeros = self.problem, self._sampling, np.zeros(self.problem.batch)
-        if self._by_mean_field:
-            value = -mean_field_log_z(problem, self._usual_means) / problem.beta
-            found = Estimates(value, zeros, "mean-field upper bound", bound="upper")
-        elif sampling is None:
-            found = Estimates(-exact_log_z(problem) / problem.beta, zeros, "exact")
-        elif isinstance(sampling.sampler, Population):
-            found = self._annealed(sampling)
-        else:
-            check_equilibrium(sampling.sampler)
-            found = sampling.free_energies(self._held_by_device)
-        return self._shaped(found)
+        return self._from_log_z([posterior.unchecked_log_z for _, posterior in self._parts])
 
-    def _annealed(self, sampling: Sampling) -> Estimates:
-        machine, beta = self._machine, self.problem.beta
-        hints = training_chains(machine, sampling.state, sampling.rng)
-        path = Path.of(machine)
-        (log_z,) = annealed_log_z(path, hints, FULL, 0.05, sampling.rng)
-        method = f"{METHOD} by qbm's kernels"
-        return Estimates(-log_z.value / beta, log_z.stderr / beta, method, log_z.converged)
-
-    def _shaped(self, found: Estimates) -> Estimates:
-        value, stderr = (np.reshape(part, self.shape)[()] for part in (found.value, found.stderr))
-        return replace(found, value=value, stderr=stderr)
+    def _from_log_z(self, parts: list[Estimates]) -> Estimates:
+        beta = self._machine.problem.beta
+        value = -self._gathered([part.value for part in parts]) / beta
+        stderr = self._gathered([part.stderr for part in parts]) / beta
+        if any(part.bound for part in parts):
+            return Estimates(value, stderr, "mean-field upper bound", bound="upper")
+        method = "; ".join(dict.fromkeys(part.method for part in parts))
+        return Estimates(value, stderr, method, all(part.converged for part in parts))
 
     # Gradients.
 
@@ -166,99 +138,61 @@ class FreeEnergies:
 
         For any loss L of the free energies, pass dL/dF.
         """
-        is_mean = weights is None
-        weights, model = self._weights(weights), self._machine.problem
-        moments = self._ensemble.moments(weights.ravel())
-        self._means = moments.means
-        if self._clamp is None:
-            fields = weights.item() * moments.means[0]
-            return Gradient(fields, moments.pairs[0], limits=self._limits())
-        fields, couplings = self._clamp.adjoint(model, self._values, moments, weights)
-        if len(self.shape) - len(self._clamp.per_row) > 1:
-            return Gradient(fields, couplings, limits=self._limits())
-        total = weights.sum()
-        data_means = fields[0] / total if is_mean or (total > 0 and weights.min() >= 0) else None
-        gradient = Gradient(fields[0], couplings[0], data_means, limits=self._limits())
-        if not (self._machine.kinds and len(self._machine.noise)):
+        flat = self._weights(weights)
+        has_machines = self._clamp is not None and len(self.shape) - len(self._clamp.per_row) > 1
+        terms = []
+        for part, posterior in self._parts:
+            own = flat[part.rows]
+            fields, couplings, noise = part.pullback(posterior.moments(own), own)
+            if not has_machines:
+                fields, couplings = fields[0], couplings[0]
+            terms.append(Gradient(fields, couplings, limits=posterior.limits, noise=noise))
+        gradient = reduce(operator.add, terms)
+        if self._clamp is None or has_machines:
             return gradient
-        by_noise = np.full(model.n_spins, total)
-        by_noise[self._clamp.held[: self._clamp.n_values]] -= (
-            self._values * self._slopes(weights)
-        )[0].sum(axis=0)
-        return replace(gradient, noise=by_noise[self._machine.kinds.gaussian])
-
-    def _slopes(self, weights: Array) -> Array:
-        """By the clamped spins, of which a Gaussian one also has the energy s^2 / 2."""
-        assert self._clamp
-        slopes = self._clamp.slopes(self._machine.problem, self._values, self.means, weights)
-        if len(self._machine.noise):
-            real = self._machine.is_gaussian[self._clamp.held[: self._clamp.n_values]]
-            slopes = slopes + real * self._values * weights.reshape(*slopes.shape[:2], -1).sum(
-                axis=2, keepdims=True
-            )
-        return slopes
+        total = flat.sum()
+        is_average = weights is None or (total > 0 and flat.min() >= 0)
+        return gradient.centred_on(gradient.fields / total) if is_average else gradient
 
     def grad_of_values(self, weights: Any = None) -> Array:
-        """The same sum's gradient by the clamped `values`, in their shape."""
-        if self._clamp is None:
+        """The same sum's gradient by the clamped `values`, in their shape. It is 0 by a NaN."""
+        if (clamp := self._clamp) is None:
             raise InputError("Nothing is clamped, so there are no values to differentiate by.")
-        slopes = self._slopes(self._weights(weights)) / self._scales
-        return slopes.reshape(*self.shape[: len(self.shape) - len(self._clamp.per_row)], -1)
+        flat, n_values = self._weights(weights), clamp.n_values
+        each = [part.slopes(found.means, flat[part.rows]) for part, found in self._parts]
+        slopes = each[0]
+        if self._is_split:
+            slopes = np.zeros((len(flat), len(clamp.held)))
+            for (part, _), own in zip(self._parts, each, strict=True):
+                columns = np.arange(len(clamp.held))[part.columns]
+                slopes[np.ix_(np.asarray(part.rows), columns)] = np.where(
+                    np.isnan(part.spins), 0, own
+                )[0]
+            slopes = slopes.reshape(-1, *clamp.per_row or (1,), len(clamp.held)).sum(axis=1)
+        slopes = slopes[..., :n_values] / self._machine.scales[clamp.held[:n_values]]
+        return slopes.reshape(*self.shape[: len(self.shape) - len(clamp.per_row)], n_values)
 
     @property
     def means(self) -> Array:
-        """The mean of every free spin, in the shape of `value` and one more axis."""
-        if self._means is None:
-            self._means = self._ensemble.moments(np.zeros(self.problem.batch)).means
-        return self._means.reshape(*self.shape, self.problem.n_spins)
+        """Of every spin that the clamp does not hold, in the shape of `value` and one more axis."""
+        if not self._is_split:
+            return self._gathered([self._parts[0][1].means])
+        means = self._gathered([part.whole(found.means) for part, found in self._parts])
+        return means[..., self._clamp.free] if self._clamp else means
 
     def _weights(self, weights: Any) -> Array:
-        """As (machines, rows, *choices)."""
-        machines = self._machine.problem.batch
-        shape = (*self._values.shape[:2], *self._clamp.per_row) if self._clamp else (1,)
+        """One for each problem."""
         if weights is None:
-            return np.full(shape, machines / self.problem.batch)
+            n_problems = math.prod(self.shape)
+            return np.full(n_problems, self._machine.problem.batch / n_problems)
         if np.shape(weights) not in ((), self.shape):
             raise InputError(f"weights must have the shape {self.shape}, not {np.shape(weights)}.")
-        return np.broadcast_to(np.asarray(weights, float), self.shape).reshape(shape)
-
-    @cached_property
-    def _ensemble(self) -> Ensemble:
-        if self._by_mean_field:
-            return mean_field(self.problem, self._usual_means, 10, 1e-2)
-        if (sampling := self._sampling) is None:
-            return solve(self.problem)
-        starts = None
-        if sampling.abilities.needs_data and self._near:
-            starts = self._near._drawn(sampling.rng)
-        elif sampling.abilities.needs_data and not sampling.abilities.equilibrium:
-            raise InputError(f"{sampling.sampler.name!r} starts from the data, so pass near=.")
-        return sampling.read(self._held_by_device, starts)
+        return np.broadcast_to(np.asarray(weights, float), self.shape).ravel()
 
     def _drawn(self, rng: np.random.Generator) -> Array:
-        """(1, rows, n_spins): the clamped values, with free spins drawn from their means."""
+        """(rows, n_spins): the clamped values, with free spins drawn from their means."""
         if self._clamp is None or self._clamp.per_row or len(self.shape) > 1:
             raise InputError("near must be the result for one machine, clamped to rows of data.")
-        spins = self._clamp.fill(self._values[0], draw_spins(self.means, rng))
-        return free_spins(self._machine, spins)[None]
-
-    # Devices.
-
-    @property
-    def _held_by_device(self) -> Problem:
-        """Clamping adds up large fields, and a device itself knows which of them merely pin."""
-        if not (self._sampling and (limits := self._sampling.limits)):
-            return self.problem
-        if self._clamp:
-            return limits._replace(field=np.inf).clip(self.problem)
-        held = self._machine.clip_to_limits(limits).problem
-        _warn_of_cuts(self.problem, held, self._sampling.is_new_device)
-        return held
-
-    def _limits(self) -> Limits | None:
-        limits = self._sampling.limits if self._sampling else None
-        if limits is None or self._clamp is None:
-            return limits
-        coupling = np.full(self._machine.graph.n_edges, np.inf)
-        coupling[self._clamp.free_edges] = limits.coupling
-        return Limits(limits.field, coupling)
+        return self._gathered(
+            [part.whole(draw_spins(found.means, rng)) for part, found in self._parts]
+        )

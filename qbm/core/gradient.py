@@ -45,6 +45,18 @@ class Gradient:
 
     __array_ufunc__ = None  # so that a NumPy number times a gradient is a gradient
 
+    @property
+    def others(self) -> dict[str, Array]:
+        """The parts beside the fields and couplings that are not 0, by their parameters' names."""
+        parts = {"gamma": self.gamma, "noise": self.noise}
+        return {name: np.ravel(part) for name, part in parts.items() if np.count_nonzero(part)}
+
+    def centred_on(self, data_means: Array) -> "Gradient":
+        """The same gradient, with these `data_means`."""
+        return Gradient(
+            self.fields, self.couplings, data_means, self.gamma, self.limits, self.noise
+        )
+
     def _joined(self, other: "Gradient", operation: Callable[[Any, Any], Any]) -> "Gradient":
         limits, theirs = self.limits or other.limits, other.limits
         if limits and theirs:

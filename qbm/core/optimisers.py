@@ -17,11 +17,13 @@ from qbm.core.whitening import damped_part, strong_directions
 from qbm.ising import Array, Graph
 from qbm.kernels.arrays.elementwise import adam_step, penalised_gradient
 from qbm.models.machine import Machine
-from qbm.support.state import State
+from qbm.support.state import State, nest
 
 _CENTRE_RATE = 0.05
 _FEW_INPUTS = 64
 _LARGEST_BIAS_FACTOR = 64
+# Adam's rate for each other parameter, and the classic recipe's, as shares of that in 0/1 units.
+_ADAM_SHARES, _PLAIN_SHARE = {"gamma": 1 / 2, "noise": 1 / 4}, 1 / 4
 _ENDLESS = Schedule(1, ends=False)
 
 
@@ -65,10 +67,6 @@ def _about(centre: Array, gradient: Gradient, graph: Graph) -> Array:
     """c_i g_j + g_i c_j: what the couplings' gradient loses when spins are measured from c."""
     ends = np.array([[centre, gradient.fields, centre]], gradient.couplings.dtype)
     return graph.pair_sums(ends[:, :2], ends[:, 1:])[0]
-
-
-def _with_noise(machine: Machine, log_change: Array) -> Machine:
-    return replace(machine, noise=np.maximum(machine.noise * np.exp(log_change), machine.floors))
 
 
 def _recentred(machine: Machine, gradient: Gradient) -> Machine:
@@ -168,19 +166,17 @@ class CentredAdam:
         couplings, new_state = adam(
             "couplings", problem.couplings[0], slopes, rate / 4, step, state, shift, decay
         )
-        others = np.concatenate([gradient.fields, [gradient.gamma]])
-        change, more_state = adam("others", np.zeros(len(others)), others, rate / 2, step, state)
+        zeros = np.zeros(graph.n_spins)
+        change, averages = adam(
+            "fields", zeros, gradient.fields.astype(float), rate / 2, step, state
+        )
         if self.whitened:
-            change[:-1] *= _bias_factors(graph, machine.n_visible)
-        machine = machine.moved(machine.centre, change[:-1], couplings, gradient.limits, shift)
-        if gradient.gamma:  # its sign is a gauge
-            machine = machine.with_gamma(abs(problem.gamma + change[-1]))
-        if len(machine.noise) and np.ndim(gradient.noise):
-            change, own = adam(
-                "noise", 0 * machine.noise, np.array(gradient.noise), rate / 4, step, state
-            )
-            machine, more_state = _with_noise(machine, change), more_state | own
-        return machine, state | new_state | more_state
+            change *= _bias_factors(graph, machine.n_visible)
+        machine = machine.moved(machine.centre, change, couplings, gradient.limits, shift)
+        for name, slope in gradient.others.items():
+            change, own = adam(name, 0 * slope, slope, rate * _ADAM_SHARES[name], step, state)
+            machine, averages = machine.stepped(name, change), averages | own
+        return machine, state | new_state | averages
 
 
 @dataclass(frozen=True)
@@ -232,18 +228,19 @@ class Momentum:
         plain = gradient.couplings - _about(off, gradient, machine.graph)
         plain = plain + 4 * self.l1_penalty * np.sign(couplings)
         slopes = {
-            "coupling_speed": plain / 16 + self.weight_decay * couplings,
-            "bias_speed": gradient.fields / 4,
+            "couplings": plain / 16 + self.weight_decay * couplings,
+            "fields": gradient.fields / 4,
         }
-        state = {
-            name: momentum(step) * state.get(name, 0.0) - self.learning_rate * slope
+        velocity = {
+            name: momentum(step) * state.get(f"velocity/{name}", 0.0) - self.learning_rate * slope
             for name, slope in slopes.items()
         }
         moved = machine.moved(
-            off, state["bias_speed"], couplings + state["coupling_speed"], gradient.limits
+            off, velocity["fields"], couplings + velocity["couplings"], gradient.limits
         )
-        moved = _with_noise(moved, -self.learning_rate * np.asarray(gradient.noise) / 4)
-        return _recentred(moved, gradient), state
+        for name, slope in gradient.others.items():
+            moved = moved.stepped(name, -self.learning_rate * slope * _PLAIN_SHARE)
+        return _recentred(moved, gradient), nest("velocity", velocity)
 
 
 def momentum(step: int) -> float:

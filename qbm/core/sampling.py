@@ -4,26 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from qbm.core.counting import counted_free_energy
-from qbm.evaluation.free_energy import check_equilibrium, integrate
-from qbm.ising import Array, Estimates, Problem
+from qbm.ising import Array, Problem
 from qbm.ising.ensemble import Ensemble
-from qbm.ising.summed import Summed
+from qbm.montecarlo import Target
 from qbm.samplers import Limits, Sampler, SamplerLike, resolve
 from qbm.samplers.base import check_reads
-from qbm.samplers.exact import solve
-from qbm.samplers.registry import for_kinds, for_training
+from qbm.samplers.registry import check_equilibrium, for_training
 from qbm.support.errors import InputError, check_choice, check_count
 from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State
 
 METHODS = ("integration", "counting")
-
-
-def training_sampler(sampler: Sampler, problem: Problem) -> Sampler:
-    """What gives the statistics of a free machine that has this problem."""
-    chosen = for_training(sampler)
-    return for_kinds(chosen, problem.kinds) if isinstance(problem, Summed) else chosen
 
 
 class Sampling:
@@ -43,7 +34,8 @@ class Sampling:
         The attribute `state` of an earlier one, to go on from there. It is a dictionary of arrays.
     method : "integration" or "counting"
         How plain reads give F: by thermodynamic integration, or by the papers' count of distinct
-        reads.
+        reads. Unless this or `n_nodes` is set, qbm's kernels give F for a population, and where
+        categorical or Gaussian units are free.
     n_nodes
         The strengths of the couplings over which to integrate. By default, more as they grow.
     n_stacked
@@ -74,31 +66,47 @@ class Sampling:
             if isinstance(random_state, np.random.Generator)
             else stream(as_seed(random_state), "sampling")
         )
-        self.method, self._n_nodes, self._n_stacked = method, n_nodes, n_stacked
+        self.method, self._n_nodes, self.n_stacked = method, n_nodes, n_stacked
         self._prepared, self.state = state is not None, state or {}
         self.is_new_device = False
         self._serves: tuple[int, int, bool] | None = None
 
-    def take(self, problem: Problem, clamped: bool) -> None:
-        """Get ready for this problem. A device is embedded and calibrated the first time."""
+    def take(self, target: Target, clamped: bool) -> None:
+        """Get ready for this target. A device is embedded and calibrated the first time."""
+        problem = target.problem
         kind = problem.n_spins, problem.graph.n_edges, clamped
         if self._serves is None:
             sampler = self._given or resolve(None, problem.gamma)
             if clamped:
                 check_equilibrium(sampler)
-            self.sampler: Sampler = sampler if clamped else training_sampler(sampler, problem)
+            self.sampler: Sampler = sampler if clamped else for_training(sampler)
             self.abilities, self._clamped = self.sampler.abilities, clamped
             if not self._prepared:
-                self.state = self.sampler.prepare(problem, self.rng)
+                self.state = self.sampler.prepare_for(target, self.rng)
             self._serves = kind
         if kind != self._serves:
             raise InputError(
                 "This Sampling has served another machine or clamp. Make one for the free machine,"
                 " and one for each clamp."
             )
-        if self.abilities.is_device:
+        if self.abilities.is_device and not self.abilities.weighted:
             self.is_new_device = self.abilities.limits(self.state) is None
-            self.state = self.sampler.calibrate(problem, self.state, self.rng)
+            self.state = self.sampler.calibrate(target.to_ising(), self.state, self.rng)
+
+    def afresh(self) -> "Sampling":
+        """With the same settings and no state, for rows that leave other units free."""
+        if self._given and self._given.abilities.cost:
+            raise InputError(
+                "A device would need an embedding and a calibration for each pattern of missing"
+                " values. Fill them with qbm.core.with_draws, or use a sampler that costs nothing."
+            )
+        return Sampling(
+            self._given,
+            self.rng,
+            method=self.method,
+            n_nodes=self._n_nodes,
+            n_stacked=self.n_stacked,
+        )
 
     @property
     def limits(self) -> Limits | None:
@@ -107,13 +115,18 @@ class Sampling:
 
     @property
     def is_exact(self) -> bool:
-        return self.abilities.exact and self.method != "counting"
+        return bool(self._given and self._given.abilities.exact) and self.method != "counting"
 
-    def read(self, problem: Problem, near: Array | None = None) -> Ensemble:
+    @property
+    def has_method(self) -> bool:
+        """Whether the user has said how plain reads are to give F."""
+        return self.method == "counting" or self._n_nodes is not None
+
+    def read(self, target: Target, near: Array | None = None) -> Ensemble:
         """One step of the sampler. `near` (1, rows, n_spins) holds states like the data."""
         if self.abilities.exact:
-            return solve(problem)
-        reads, after = self.sampler.read(problem, self.state, self.rng, near)
+            return target.exact()
+        reads, after = self.sampler.read_from(target, self.state, self.rng, near)
         if not (self.abilities.needs_data or self.abilities.cost):  # a device may vote reads out
             check_reads(f"The sampler {str(self.sampler)!r}", reads.counts, self.sampler.n_reads)
         if not (self._clamped and self.abilities.persistent):  # the next batch has other rows
@@ -126,15 +139,3 @@ class Sampling:
             return 1
         strength = replace(problem, fields=np.zeros_like(problem.fields)).typical_field()
         return self._n_nodes or min(3 + int(problem.beta * strength * 0.7), 64)
-
-    def free_energies(self, problem: Problem) -> Estimates:
-        """From plain reads, unchecked."""
-        if self.method == "integration":
-            value, stderr, _ = integrate(
-                problem, self.sampler, self.state, self.rng, self.n_nodes(problem)
-            )
-            return Estimates(value, stderr, f"thermodynamic integration by {self.sampler}")
-        reads, _ = self.sampler.read(problem, self.state, self.rng)
-        value = counted_free_energy(reads, self._n_stacked)
-        method = f"counting distinct reads of {self.sampler}, which is no estimate of F"
-        return Estimates(value, np.full(len(value), np.nan), method, converged=False)

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from qbm.data.levels import Levels
-from qbm.ising import Array
-from qbm.ising.kinds import BINARY, GAUSSIAN
+from qbm.ising import Array, kinds
+from qbm.ising.kinds import BINARY, GAUSSIAN, Kind
 from qbm.support.errors import InputError
 
 _MOST_NEW_LEVELS = 0.5  # as a share of the rows
@@ -49,7 +49,7 @@ class Column:
     facts: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def codes(self) -> list[int]:
+    def units(self) -> list[Kind]:
         """Its units, as columns of `Kinds`."""
         return [BINARY] * self.width
 
@@ -150,8 +150,8 @@ class Categorical(Column):
     """The kind "levels": one categorical unit, over `values`."""
 
     @property
-    def codes(self) -> list[int]:
-        return [self.width]
+    def units(self) -> list[Kind]:
+        return [kinds.Categorical(self.width)]
 
     @property
     def width(self) -> int:
@@ -171,7 +171,7 @@ class Categorical(Column):
 class Constant(Categorical):
     """The kind "constant": text with one value, which needs no unit."""
 
-    codes, width, unit_names = [], 0, []
+    units, width, unit_names = [], 0, []
 
     def rule(self) -> str:
         return f"no unit: it is always {self.values[0]}"
@@ -263,12 +263,12 @@ class Real(Column):
     """
 
     @property
-    def codes(self) -> list[int]:
+    def units(self) -> list[Kind]:
         return [BINARY] * self.facts["zeros"] + [GAUSSIAN]
 
     @property
     def width(self) -> int:
-        return len(self.codes)
+        return len(self.units)
 
     @property
     def unit_names(self) -> list[str]:

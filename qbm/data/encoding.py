@@ -2,19 +2,20 @@
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, count, pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from qbm.data.columns import Column, Real, restored_column
+from qbm.data.columns import Categorical, Column, Real, restored_column
 from qbm.data.learning_columns import MAX_LEVELS, N_BINS, learn_column
 from qbm.ising import Array
-from qbm.ising.kinds import BINARY, Kinds
+from qbm.ising.kinds import BINARY, GAUSSIAN, Kinds
 from qbm.support.errors import InputError, check_choice, check_count, unknown
 
 NUMBERS = ("auto", "gaussian", "bins", "codes")
+_MANY_ROWS = 10**6  # so that a level which a given machine lacks is scored as very rare
 
 
 def _typed_like(values: pd.Series, cells: pd.Series) -> pd.Series:
@@ -90,6 +91,21 @@ class Encoding:
         return encoding
 
     @classmethod
+    def of_units(cls, kinds: Kinds, floors: Array) -> "Encoding":
+        """Numbered columns that hold a bit, a level's index or a Gaussian unit's own value."""
+        floor, columns = iter(floors.tolist()), list[Column]()
+        for name, kind in zip(map(str, count()), kinds.columns, strict=False):
+            if kind is BINARY:
+                columns.append(Column(name, "binary", [0, 1], []))
+            elif kind is GAUSSIAN:
+                facts = {"mean": 0.0, "spread": 1.0, "knee": 0.0, "zeros": False, "whole": False}
+                columns.append(Real(name, "real", [], [], facts | {"floor": next(floor)}))
+            else:
+                levels = list(range(kind.n_units))
+                columns.append(Categorical(name, "levels", levels, [], {"n_rows": _MANY_ROWS}))
+        return cls(columns)
+
+    @classmethod
     def from_settings(cls, settings: list[dict[str, Any]]) -> "Encoding":
         return cls([restored_column(column) for column in settings])
 
@@ -110,8 +126,8 @@ class Encoding:
     @cached_property
     def kinds(self) -> Kinds | None:
         """`None` if all units are binary."""
-        codes = [code for column in self.columns for code in column.codes]
-        return Kinds.of(codes) if set(codes) != {BINARY} else None
+        units = [kind for column in self.columns for kind in column.units]
+        return Kinds.of(units) if set(units) != {BINARY} else None
 
     @property
     def floors(self) -> Array:

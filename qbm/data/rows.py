@@ -79,14 +79,14 @@ class Rows:
             first += len(chunk)
 
     @cached_property
-    def has_holes(self) -> bool:
+    def has_missing(self) -> bool:
         floats = self.matrix.dtype.kind == "f"
         return floats and any(np.isnan(chunk).any() for chunk in self.chunks(as_stored=True))
 
     @cached_property
     def means(self) -> Array:
         """Over the cells that are not missing; 1/2 for a column that has none."""
-        if self.weights is None and not self.has_holes:
+        if self.weights is None and not self.has_missing:
             # Counts are exact; other sums round by their order, so they use one layout.
             chunks = self.chunks(as_stored=self.is_binary)
             return np.sum([part.sum(axis=0, dtype=float) for part in chunks], axis=0) / self.n_rows
@@ -104,6 +104,11 @@ class Rows:
             ((chunk == 0) | (chunk == 1) | (chunk != chunk)).all()
             for chunk in self.chunks(as_stored=True)
         )
+
+    @property
+    def is_grey(self) -> bool:
+        """Whether some cells hold the probability of a bit."""
+        return not (self.kinds or self.is_binary)
 
     @cached_property
     def ends(self) -> Array:
@@ -131,13 +136,44 @@ class Rows:
     def fingerprint(self) -> str:
         digest = hashlib.sha256(str(self.matrix.shape).encode())
         for chunk in self.chunks(as_stored=True):
-            bits = self.is_binary and not self.has_holes
+            bits = self.is_binary and not self.has_missing
             digest.update(
                 (np.packbits(chunk != 0) if bits else chunk.astype("<f4", order="C")).tobytes()
             )
         if self.weights is not None:
             digest.update(self.weights.astype("<f4").tobytes())
         return digest.hexdigest()
+
+
+class LabelledRows(Rows):
+    """`inputs`, and then `n_copies` sets of a unit for each class.
+
+    `classes` are indices; the units of a row whose class is -1 are missing.
+    """
+
+    def __init__(
+        self, inputs: Rows, classes: Array, n_classes: int, n_copies: int, kinds: Kinds | None
+    ) -> None:
+        super().__init__(inputs.matrix, None, inputs.weights, kinds)
+        self.inputs, self.classes, self._n_classes = inputs, classes, n_classes
+        self._levels = np.tile(np.arange(n_classes), n_copies)
+        self.width += len(self._levels)
+
+    def take(self, indices: Array | slice) -> Array:
+        classes = self.classes[indices, None]
+        labels = np.where(classes < 0, np.nan, classes == self._levels)
+        return np.hstack([self.inputs.take(indices), labels])
+
+    _stored = take
+
+    @cached_property
+    def means(self) -> Array:
+        counts = np.bincount(self.classes, self.weights, self._n_classes)
+        return np.append(self.inputs.means, counts[self._levels] / counts.sum())
+
+    @property
+    def is_grey(self) -> bool:
+        return self.inputs.is_grey
 
 
 def _bad_value(value: float, row: int, column: int) -> InputError:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from qbm.data.levels import Levels
 from qbm.data.rows import Rows
 from qbm.estimators.base import Estimator
 from qbm.estimators.reading import Data
-from qbm.evaluation.questions import questions_to
+from qbm.evaluation.inference import Questions
 from qbm.ising import Array, Estimate
 from qbm.models.machine import Machine
 from qbm.support.compute import working
@@ -33,6 +33,13 @@ _FAR_FOR_GREY, _FAR_FOR_GAUSSIAN = 0.5, 3.0
 _CELLS_AT_ONCE = 2**21
 _UNSEEN = 1e-3  # about what a few hundred draws can miss, shared among the classes
 _N_FILLINGS = 128  # for a standard error under 0.05
+
+
+class Declared(NamedTuple):
+    """Labels, with all the classes that later ones may have."""
+
+    labels: Any
+    classes: Any
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -54,15 +61,16 @@ class Classifier(ClassifierMixin, Estimator):
     def _may_overfit(self, data: Data) -> bool:
         return True
 
-    def _read_rows(self, X: Any, reset: bool) -> Rows:
-        raw = self._units(X, reset).rows
+    def _read_inputs(self, X: Any, reset: bool) -> Data:
+        data = self._units(X, reset)
+        raw = data.rows
         raw.check(probabilities=False)
         if reset:
             self.scale_, self._fitted_recipe = raw.range(), self.recipe
             self._binary = np.flatnonzero(raw.shares_at(self.scale_) == 1)
         else:
             self._check_range(raw)
-        return raw if raw.kinds else Rows(raw.matrix, self.scale_, raw.weights)
+        return data if raw.kinds else data._replace(rows=Rows(raw.matrix, self.scale_, raw.weights))
 
     def _check_range(self, raw: Rows) -> None:
         """Grey values are clipped to their range. A Gaussian unit can go some way past its own."""
@@ -93,7 +101,8 @@ class Classifier(ClassifierMixin, Estimator):
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        rows = self._read_rows(X, reset)
+        y, classes = y if isinstance(y, Declared) else (y, None)
+        rows, log_terms, _ = self._read_inputs(X, reset)
         try:
             labels = (
                 y.infer_objects().to_numpy()
@@ -113,7 +122,7 @@ class Classifier(ClassifierMixin, Estimator):
                 check_classification_targets(labels)
             except (ValueError, TypeError) as error:
                 raise InputError(str(error)) from error
-            self.classes_ = np.unique(labels)
+            self.classes_ = np.unique(labels if classes is None else classes)
             self.label_name_ = (
                 str(y.name) if isinstance(y, pd.Series) and y.name is not None else None
             )
@@ -122,17 +131,13 @@ class Classifier(ClassifierMixin, Estimator):
                     f"The labels hold {len(self.classes_):,} class(es);"
                     f" from 2 to {MAX_CLASSES:,} are needed."
                 )
-        return Data(rows, classes=self._indices(labels))
+        return Data(rows, log_terms, self._indices(labels))
 
     def _indices(self, labels: Array) -> Array:
         """Each label's class, in whatever spelling; -1 for one that training did not have."""
-        (codes, distinct), levels = (
-            pd.Index(labels).factorize(),
-            Levels(list(pd.Index(self.classes_))),
-        )
-        found = np.array([-1 if (k := levels.index(label)) is None else k for label in distinct])[
-            codes
-        ]
+        codes, distinct = pd.Index(labels).factorize()
+        levels = Levels(list(pd.Index(self.classes_)))
+        found = np.array([-1 if k is None else k for k in map(levels.index, distinct)])[codes]
         if (new := found < 0).any():
             cause = f"{new.sum():,} of {len(new):,} labels, such as {str(labels[new][0])!r},"
             cause += " are no class of the model"
@@ -158,12 +163,6 @@ class Classifier(ClassifierMixin, Estimator):
         right = self._predicted(data.rows).argmax(axis=1) == data.classes
         return float(np.average(right, weights=data.rows.weights))
 
-    def _class_shares(self, data: Data) -> Array:
-        if ((classes := np.asarray(data.classes)) < 0).any():
-            raise InputError("warm_start goes on with the classes that it has, and cannot add any.")
-        counts = np.bincount(classes, data.rows.weights, len(self.classes_))
-        return counts / counts.sum()
-
     def _one_hot(self, classes: Any) -> Array:
         return np.equal.outer(np.asarray(classes), np.arange(len(self.classes_)))
 
@@ -175,35 +174,43 @@ class Classifier(ClassifierMixin, Estimator):
         return log_softmax(np.concatenate(odds), axis=1)
 
     def _predicted(self, rows: Rows) -> Array:
-        """Missing cells are summed out. Their means would stand for one mode, and seem certain."""
-        found = self._log_probabilities(self._states()[-1], rows)
-        if len(left := self._needing_more(rows)):
-            with working("Predicting"):
-                chances = self._chances(rows.take(left))
-            chances[chances == 0] = _UNSEEN / len(self.classes_)
-            found[left] = np.log(chances / chances.sum(axis=1, keepdims=True))
+        """Missing values are marginalised. Their means would stand for one mode, and seem sure."""
+        state, is_sampled = self._states()[-1], self._needs_sampling(rows)
+        if not is_sampled.any():
+            return self._log_probabilities(state, rows)
+        found = np.empty((rows.n_rows, len(self.classes_)))
+        if not is_sampled.all():
+            found[~is_sampled] = self._log_probabilities(
+                state, rows.only(np.flatnonzero(~is_sampled))
+            )
+        with working("Predicting"):
+            sampled = self._sampled(rows.take(np.flatnonzero(is_sampled)))
+        sampled[sampled == 0] = _UNSEEN / len(self.classes_)
+        found[is_sampled] = np.log(sampled / sampled.sum(axis=1, keepdims=True))
         return found
 
-    def _needing_more(self, rows: Rows) -> Array:
-        """The indices of the rows for which `_scorer` is only a guess."""
-        chunks = rows.chunks() if rows.has_holes else ()
-        return np.flatnonzero(np.concatenate([[], *(np.isnan(c).any(axis=1) for c in chunks)]))
+    def _needs_sampling(self, rows: Rows) -> Array:
+        """For which rows `_scorer` is only a guess."""
+        if not rows.has_missing:
+            return np.zeros(rows.n_rows, bool)
+        return np.concatenate([np.isnan(chunk).any(axis=1) for chunk in rows.chunks()])
 
     def _model_of_inputs(self) -> tuple[Machine, State]:
         """A machine whose visible units are the inputs, and its training sampler's state."""
         raise NotImplementedError
 
-    def _chances(self, known: Array) -> Array:
+    def _sampled(self, known: Array) -> Array:
         """P(class | row), averaged over draws of the NaN in `known`.
 
         A grey cell gets its mean given the drawn hidden units, if it is coupled to any.
         """
         (machine, chains), state = self._model_of_inputs(), self._states()[-1]
-        questions, (n_rows, width) = questions_to(machine, chains, self.seed_), known.shape
+        questions, (n_rows, width) = Questions(machine, chains, self.seed_), known.shape
         step = max(1, _CELLS_AT_ONCE // (_N_FILLINGS * machine.graph.n_spins))
-        smooths = machine.problem.couplings.any() and not machine.kinds
+        rows_have_kinds = self.encoding_ and self.encoding_.kinds
+        smooths = machine.problem.couplings.any() and not rows_have_kinds
         grey = np.setdiff1d(np.arange(width * smooths), self._binary)
-        chances = []
+        probabilities = []
         for part in tracked("Rows", np.split(known, range(step, n_rows, step))):
             spins = questions.complete(part, _N_FILLINGS, self.seed_)[1]
             spins = spins.reshape(-1, machine.graph.n_spins)
@@ -211,14 +218,14 @@ class Classifier(ClassifierMixin, Estimator):
             seen = part.repeat(_N_FILLINGS, axis=0)
             filled = np.where(np.isnan(seen), (spins[:, :width] + 1) / 2, seen)
             each = np.exp(self._log_probabilities(state, Rows(filled)))
-            chances.append(each.reshape(len(part), _N_FILLINGS, -1).mean(axis=1))
-        return np.concatenate(chances)
+            probabilities.append(each.reshape(len(part), _N_FILLINGS, -1).mean(axis=1))
+        return np.concatenate(probabilities)
 
     def _held_out_score(self, state: State, data: Data) -> Estimate:
         """The mean ln P(class | row), over the rows whose class was seen in training."""
         data = data.only(np.flatnonzero(np.asarray(data.classes) >= 0))
         found = self._log_probabilities(state, data.rows)[self._one_hot(data.classes)]
-        method = "exact" + ", with means for missing cells" * data.rows.has_holes
+        method = "exact" + ", with means for missing cells" * data.rows.has_missing
         return Estimate(float(np.average(found, weights=data.rows.weights)), 0.0, method)
 
     def predict_log_proba(self, X: Any) -> Array:
@@ -230,7 +237,7 @@ class Classifier(ClassifierMixin, Estimator):
             In the form of the training rows.
         """
         self._states()
-        return self._predicted(self._read_rows(X, reset=False))
+        return self._predicted(self._read_inputs(X, reset=False).rows)
 
     def predict_proba(self, X: Any) -> Array:
         """P(class | row), as (rows, classes) in the order of `classes_`.

@@ -10,7 +10,7 @@ from qbm.data.rows import Rows
 from qbm.estimators.classifiers import Classifier
 from qbm.estimators.layered import filled_rows, greedy_stage, hidden_sizes
 from qbm.estimators.reading import Data
-from qbm.estimators.recipes import Course
+from qbm.estimators.recipes import Recipe
 from qbm.ising import Array, LayeredGraph
 from qbm.ising.graph import check_size
 from qbm.models.machine import Machine
@@ -85,18 +85,18 @@ class DBNClassifier(Classifier):
         if self.backprop_rate is not None:
             check_positive("backprop_rate", self.backprop_rate, high=10)
 
-    def _pretraining(self, below: tuple[State, ...], data: Data) -> Stage:
+    def _pretraining(self, below: tuple[State, ...], data: Data, recipe: Recipe) -> Stage:
         size = hidden_sizes(self.n_hidden)[len(below)]
-        return greedy_stage(self, size, below, data, self._first_round)
+        return greedy_stage(recipe, size, below, data.rows, self._first_round)
 
     def _last_stage(
-        self, earlier: tuple[State, ...], start: State | None, data: Data, course: Course
+        self, earlier: tuple[State, ...], start: State | None, data: Data, recipe: Recipe
     ) -> Stage:
         classic, rbms = self.recipe == "classic", [Machine.from_state(state) for state in earlier]
         first = unnest("first", start) if start and not rbms else rbms[0].to_state()
         enough = 3000 // -(-data.rows.n_rows // 100)
         n_epochs = max(30, enough) if self.n_epochs is None else self.n_epochs
-        if course.name == "trial":  # in fewer batches, a network may not leave its first plateau
+        if recipe.purpose == "trial":  # in fewer batches, a network may not leave its first plateau
             n_epochs = min(n_epochs, max(enough, -(-n_epochs // 4)))
         return BackpropagationStage(
             rbms,
@@ -104,7 +104,7 @@ class DBNClassifier(Classifier):
             self._one_hot(data.classes),
             n_epochs,
             self.backprop_rate or (0.1 if classic else 0.01),
-            course.weight_decay,
+            recipe.weight_decay,
             self.ridge,
             classic,
             self.seed_,

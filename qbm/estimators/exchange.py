@@ -9,9 +9,8 @@ import numpy as np
 
 from qbm.ising.bqm import to_bqm, variables
 from qbm.ising.networks import in_unit_order
-from qbm.ising.summed import as_ising
+from qbm.models.conditioning import ising_form
 from qbm.models.machine import Machine
-from qbm.models.summing import sides, summed
 from qbm.support.errors import InputError, check_count, check_positive
 
 
@@ -26,21 +25,15 @@ def labelled_bqm(
         raise InputError(f"vartype must be 'BINARY' or 'SPIN', not {vartype!r}.") from error
     if penalty is not None:
         check_positive("penalty", penalty)
-    problem, order = machine.problem, np.arange(machine.graph.n_spins)
-    if machine.kinds:
-        (problem, units), (kept, others, _) = (
-            as_ising(summed(machine), penalty),
-            sides(machine.graph),
-        )
-        order = np.append(kept, others[units])
+    problem, order = ising_form(machine, penalty)
     all_off = problem.couplings.sum() - problem.fields.sum()
     problem = replace(problem, offset=np.array([offset - all_off]))
-    names = labels or list(range(machine.graph.n_spins))
-    bqm = to_bqm(problem, [names[k] for k in order] if machine.kinds else labels)
-    if machine.kinds:
-        in_order = dimod.BQM(dict.fromkeys([names[k] for k in np.sort(order)], 0), {}, 0, "SPIN")
-        in_order.update(bqm)
-        bqm = in_order
+    if order is None:
+        bqm = to_bqm(problem, labels)
+    else:
+        names = labels or list(range(machine.graph.n_spins))
+        bqm = dimod.BQM(dict.fromkeys([names[k] for k in np.sort(order)], 0), {}, 0, "SPIN")
+        bqm.update(to_bqm(problem, [names[k] for k in order]))
     return bqm.change_vartype(vartype, inplace=True)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import dimod
 import networkx as nx
@@ -10,7 +10,7 @@ import numpy as np
 
 from qbm.estimators.exchange import ordered, visible_first
 from qbm.estimators.generative import WARM, GenerativeEstimator
-from qbm.estimators.graphs import OnGraph, arranged, some_rows
+from qbm.estimators.graphs import arranged, on_chip, some_rows
 from qbm.estimators.reading import Data
 from qbm.ising import Graph, SparseGraph
 from qbm.ising.bqm import variables
@@ -20,12 +20,12 @@ from qbm.ising.networks import (
     index_graph,
 )
 from qbm.samplers import SamplerLike
-from qbm.support.errors import InputError, check_count, check_flag, check_number
+from qbm.support.errors import InputError, check_count, check_flag
 from qbm.support.randomness import stream
 
 
 @dataclass(eq=False, repr=False)
-class BoltzmannMachine(OnGraph, GenerativeEstimator):
+class BoltzmannMachine(GenerativeEstimator):
     """A machine with one unit per node of a networkx `graph`, and one weight per edge.
 
     Parameters
@@ -80,7 +80,10 @@ class BoltzmannMachine(OnGraph, GenerativeEstimator):
     n_hidden: int = field(default=0, kw_only=True)
     arrange: bool = field(default=False, kw_only=True)
 
-    _takes_kinds, _labels = False, None
+    on_chip = cast(Any, classmethod(on_chip))
+
+    def _why_binary(self) -> str:
+        return "other kinds need a layer of their own, which a graph does not give them"
 
     def _nodes(self, n_visible: int) -> list[Hashable]:
         check_count("n_hidden", self.n_hidden, low=0)
@@ -114,13 +117,6 @@ class BoltzmannMachine(OnGraph, GenerativeEstimator):
 
     def _visible_names(self) -> list[Hashable]:
         return in_unit_order(self.graph or ()) if self.visible is None else list(self.visible)
-
-    def _gamma(self) -> float:
-        check_number("gamma", self.gamma)
-        return self.gamma
-
-    def _data_phase(self) -> str:
-        return self.data_phase
 
     def _check_model(self, data: Data) -> None:
         super()._check_model(data)

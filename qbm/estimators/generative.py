@@ -1,7 +1,7 @@
-"""What a trained RBM, DBM, QBM or BoltzmannMachine can be asked, and its exchange with dimod."""
+"""What an RBM, DBM, QBM and BoltzmannMachine share: each is a model of P(row)."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,46 +10,125 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from qbm.data.inputs import Inputs
-from qbm.estimators.drawing import MAX_SAMPLED_CELLS
-from qbm.estimators.exchange import labelled_bqm
-from qbm.estimators.generative_training import GenerativeTraining
+from qbm.estimators.base import Estimator
 from qbm.estimators.reading import Data
+from qbm.estimators.recipes import Recipe
+from qbm.estimators.row_model import RowModel, check_same_size
+from qbm.evaluation.answers import PASSING
 from qbm.evaluation.likelihood import Likelihood
-from qbm.ising import Array, Estimate, Problem
+from qbm.ising import Array, Estimate, Graph, Problem
 from qbm.ising.bqm import on_graph
 from qbm.ising.graph import check_size
-from qbm.ising.networks import restored_label, stored_label
-from qbm.models.machine import Machine
-from qbm.samplers import Annealer, SamplerLike
-from qbm.support.compute import working
-from qbm.support.errors import check_choice, check_count
+from qbm.ising.kinds import BINARY
+from qbm.models.machine import Machine, stack
+from qbm.samplers import Annealer, Sampler, SamplerLike
+from qbm.samplers.registry import for_training
+from qbm.support.errors import InputError
 from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State, nest
 from qbm.training.loop import Progress
+from qbm.training.objectives import Generative, Objective
 from qbm.training.run import Run
+from qbm.training.stages import BoltzmannStage
 
 # A model that was given its weights goes on from them, unless the user says otherwise.
 WARM: dict[str, Any] = {"warm_start": True}
+NO_FLIP = "a transverse field flips a spin, and no other kind of unit has such a flip"
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GenerativeTraining):
+class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """A model of P(row)."""
 
-    _cached = None
+    # What a model adds.
+
+    def _graph(self, n_visible: int) -> Graph:
+        raise NotImplementedError
+
+    def _visible_names(self) -> list[Hashable]:
+        return []
+
+    def _why_binary(self) -> str | None:
+        """The reason, if all its units must be binary."""
+        return NO_FLIP if self._gamma() else None
+
+    def _objective(self, machine: Machine, data: Data, sampler: Sampler) -> Objective:
+        return Generative(machine, sampler, getattr(self, "data_phase", "auto"), data.rows.is_grey)
+
+    def _report_method(self) -> str:
+        return "auto"
+
+    # Training.
+
+    def _read(self, X: Any, y: Any, reset: bool) -> Data:
+        labels = self._visible_names() if reset else (self._labels or [])[: self.n_features_in_]
+        data = self._units(X, reset, labels)
+        if not data.rows.kinds:
+            data.rows.check()
+        elif reason := self._why_binary():
+            assert self.encoding_
+            column = next(c for c, _ in self.encoding_.used if set(c.units) - {BINARY})
+            raise InputError(
+                f"This {type(self).__name__} has binary units only, since {reason}. Column"
+                f" {column.name!r} needs {column.rule()}. Use a classical RBM or DBM, or code the"
+                " table in bits with numbers='codes'."
+            )
+        return data
+
+    def _check_model(self, data: Data) -> None:
+        check_size(self._graph(data.rows.width))
+        if data.rows.kinds:  # before the trial
+            for_training(self._sampler()).check_converts()
+
+    def _check_warm_start(self, state: State, data: Data) -> None:
+        check_same_size(state, self._graph(data.rows.width))
+
+    def _last_stage(
+        self, earlier: tuple[State, ...], start: State | None, data: Data, recipe: Recipe
+    ) -> BoltzmannStage:
+        rows = data.rows
+        if start:
+            initial = Machine.from_state(start)
+        elif earlier:
+            initial = stack([*map(Machine.from_state, earlier)]).with_gamma(self._gamma())
+        else:
+            initial = recipe.untrained(
+                self._graph(rows.width), rows.means, rows.n_counted, rows.kinds
+            )
+            initial = initial.with_gamma(self._gamma())
+        return recipe.stage(initial, self._objective(initial, data, recipe.sampler), rows)
+
+    def _held_out_score(self, state: State, data: Data) -> Estimate:
+        model, method = RowModel(self, state), self._report_method()
+        likelihood = Likelihood(model.machine, model.chains, self.seed_, method, effort=PASSING)
+        return model.of_rows(likelihood.mean(data.rows, warn=False), data)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """One more pass over these rows, at a rate that falls as 1 / sqrt(updates).
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+        """
+        return self._one_pass(X, y, sample_weight)
+
+    # Questions.
+
+    @property
+    def _model(self) -> RowModel:
+        return RowModel(self, self._states()[-1])
+
+    @property
+    def machine_(self) -> Machine:
+        """The parameters in spin units, visible units first."""
+        return self._model.machine
 
     @property
     def _n_features_out(self) -> int:
         return self.machine_.graph.n_spins - self.machine_.n_visible
 
-    def _likelihood(self) -> Likelihood:
-        state = self._states()[-1]
-        if self._cached is None or self._cached[0] is not state:
-            self._cached = state, Likelihood(self.machine_, self._chains(), self.seed_)
-        return self._cached[1]
-
     def _data(self, X: Any) -> Data:
-        self._states()
         return self._read(X, None, reset=False)
 
     def log_likelihood(
@@ -80,14 +159,9 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Gen
         sample_weight : (rows,)
             How much each row counts.
         """
-        data = self._data(X).weighted(sample_weight)
-        seed = self.seed_ if random_state is None else as_seed(random_state)
-        with working("Scoring"):
-            if (method, n_steps, seed) == ("auto", None, self.seed_):
-                likelihood = self._likelihood()
-            else:
-                likelihood = Likelihood(self.machine_, self._chains(), seed, method, n_steps)
-            return self._of_rows(likelihood.mean(data.rows), data)
+        return self._model.log_likelihood(
+            self._data(X).weighted(sample_weight), method, n_steps, random_state
+        )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The value of `log_likelihood(X)`.
@@ -116,9 +190,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Gen
         (rows,)
             In nats.
         """
-        data = self._data(X)
-        with working("Scoring"):
-            return self._likelihood().per_row(data.rows) + data.log_terms
+        return self._model.score_samples(self._data(X))
 
     def transform(self, X: Any, method: str = "auto") -> Array:
         """P(hidden unit = 1 | row), as (rows, all hidden units).
@@ -131,11 +203,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Gen
             "auto" is exact where that is cheap, and otherwise sampled. "mean-field" is far faster
             on large coupled hidden layers, but biased, and nothing checks it.
         """
-        check_choice("method", method, ("auto", "mean-field"))
-        rows = self._data(X).rows
-        with working("Transforming"):
-            found = self._questions().hidden_probabilities(rows, method != "auto", self.seed_)
-        return _typed_like(found, X if self.encoding_ else rows.matrix)
+        return self._model.transform(X, self._data(X), method)
 
     def sample(
         self, n_samples: int = 1, random_state: RandomState = None, n_sweeps: int | None = None, *,
@@ -158,19 +226,13 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Gen
         beta
             Draws follow exp(-beta E): above 1 is colder than the model, and below 1 warmer.
         sampler
-            Any sampler, a device included. `neal`, `sa`, `sqa` and `gibbs` only make the sweeps, as
-            many as `n_sweeps` here says. Any other gives its own reads, which are checked against
-            the model.
+            Any sampler, a device included. `neal`, `sa`, `sqa` and `gibbs` make the sweeps, and
+            any `n_sweeps` and `n_reads` that they are given set the anneals' length and chains.
+            Any other gives its own reads, which are checked against the model.
         """
-        n_visible = self.machine_.n_visible
-        row = self._given_row(given, self._labels and self._labels[:n_visible])
-        known = self._data(row).rows.take(slice(None))[0]
-        rng = stream(self._next_seed(random_state), "sample")
-        spins = self._draw(known, n_samples, rng, n_sweeps, beta, sampler)
-        if self.encoding_:
-            return self._as_table(self._drawn_units(spins, rng, beta), row, rng)
-        units: Array = (spins[:, :n_visible] > 0).view(np.uint8)
-        return np.where(np.isnan(known), units, known) if (known % 1 > 0).any() else units
+        model = self._model
+        row = model.given_row(given, self._labels)
+        return model.sample(row, self._data(row), n_samples, random_state, n_sweeps, beta, sampler)
 
     def complete(self, X: Any, n_draws: int | None = None, random_state: RandomState = None) -> Any:
         """Fill each NaN from the rest of its row.
@@ -187,29 +249,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Gen
         random_state
             As in `sample`.
         """
-        machine, rows = self.machine_, self._data(X).rows
-        if n_draws is not None:
-            most = MAX_SAMPLED_CELLS // (rows.n_rows * machine.graph.n_spins)
-            check_count("n_draws", n_draws, high=most)
-        fixed = n_draws is None and random_state is None
-        seed, known = self.seed_ if fixed else self._next_seed(random_state), rows.take(slice(None))
-        rng, inputs = stream(seed, "levels"), self._inputs
-        holed = np.isnan(known).any(axis=1) if inputs.encoding is None else slice(None)
-        with working("Completing"):
-            chances, draws = self._questions().complete(known[holed], n_draws or 0, seed)
-
-        def filled(spins: Array | None) -> Any:
-            if inputs.encoding is None:
-                units = chances if spins is None else spins[:, : rows.width] > 0
-                whole = known.copy() if n_draws else known
-                whole[holed] = np.where(np.isnan(known[holed]), units, known[holed])
-                return _typed_like(whole, rows.matrix)
-            if spins is None:
-                return inputs.as_given(inputs.encoding.fill(inputs.table(X), chances))
-            units = self._drawn_units(spins, rng)
-            return inputs.as_given(inputs.encoding.fill(inputs.table(X), units, rng))
-
-        return [filled(spins) for spins in draws.swapaxes(0, 1)] if n_draws else filled(None)
+        return self._model.complete(X, self._data(X), n_draws, random_state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -232,16 +272,7 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Gen
             1)^2. By default that is enough, whatever the hidden units are, to leave other states
             under a thousandth of the probability.
         """
-        return labelled_bqm(self.machine_, self._variables(), self._energy_offset, vartype, penalty)
-
-    def _variables(self) -> list[Hashable] | None:
-        """Units that no graph or dimod model has labelled take their columns' names, if any."""
-        if self._labels or not (self.encoding_ and self._inputs.named):
-            return self._labels
-        names = [name for column in self.encoding_.columns for name in column.unit_names]
-        if names == [str(k) for k in range(len(names))] or len(set(names)) < len(names):
-            return None
-        return [*names, *range(len(names), self.machine_.graph.n_spins)]
+        return self._model.to_bqm(vartype, penalty)
 
     def _adopt(self, bqm: dimod.BQM, labels: Sequence[Hashable], n_visible: int) -> Self:
         """Take the parameters of `bqm`, whose variables `labels` are the graph's spins in order."""
@@ -249,40 +280,32 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Gen
         graph = self._graph(n_visible)
         check_size(graph)
         problem = on_graph(bqm, graph, labels)
-        self._take(problem, n_visible, {})._labels = list(labels)
+        self._take(centred(problem, n_visible))._labels = list(labels)
         self._energy_offset = float(problem.energies(-np.ones((1, 1, graph.n_spins)))[0, 0])
         return self
 
     def _take(
-        self, problem: Problem, n_visible: int, chains: State, centre: Array | None = None
+        self, machine: Machine, chains: State | None = None, inputs: Inputs | None = None
     ) -> Self:
-        """Become the machine with this classical energy. `chains` may be a population's state."""
+        """Become this machine. `chains` may be a population's state."""
+        self._check_settings()
         self.seed_, self._first_round = as_seed(self.random_state), 0
         self._trial, self._warm = [], None
-        self._inputs, self._labels = Inputs(type(self).__name__, n_visible), None
+        self._inputs = replace(inputs or Inputs("", machine.n_visible), owner=type(self).__name__)
         self._take_sampler()
-        if centre is None:
-            reads = Annealer().draw(problem, stream(self.seed_, "centre")).spins[0]
-            centre = reads.sum(axis=0) / (len(reads) + 2)
-        machine = Machine(problem, n_visible, centre)
-        state = machine.with_gamma(self._gamma()).to_state() | nest("samplers/model", chains)
+        state = machine.with_gamma(self._gamma()).to_state() | nest("samplers/model", chains or {})
         self._run = Run(1, Progress((state,), finished=True), begun_with=self._plain_params())
         return self
-
-    def _settings(self) -> dict[str, Any]:
-        labels = self._labels and [stored_label(label) for label in self._labels]
-        return super()._settings() | {"labels": labels, "energy_offset": self._energy_offset}
 
     @classmethod
     def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
         model = super()._restored(settings, arrays, folder)
-        labels = settings["labels"]
-        model._labels = labels and [restored_label(label) for label in labels]
-        model._energy_offset = settings["energy_offset"]
         for state in model._run.progress.states:
             Machine.from_state(state)  # refuses arrays that do not fit together
         return model
 
 
-def _typed_like(values: Array, X: Any) -> Array:
-    return values.astype(np.float32 if getattr(X, "dtype", 0) == np.float32 else float, copy=False)
+def centred(problem: Problem, n_visible: int) -> Machine:
+    """The machine with this classical energy, centred on the means of some anneals."""
+    reads = Annealer().draw(problem, stream(0, "centre")).spins[0]
+    return Machine(problem, n_visible, reads.sum(axis=0) / (len(reads) + 2))

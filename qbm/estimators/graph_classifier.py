@@ -2,39 +2,36 @@
 
 from collections.abc import Callable, Hashable, Sequence, Sized
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, cast
 
 import networkx as nx
 import numpy as np
 
 from qbm.core import Clamp, Sampling, free_energy_and_grad
 from qbm.data.rows import Rows
-from qbm.estimators import recipes
 from qbm.estimators.exchange import ordered
-from qbm.estimators.graphs import OnGraph, arranged, some_rows
+from qbm.estimators.graphs import arranged, on_chip, some_rows
 from qbm.estimators.machine_classifier import MachineClassifier
 from qbm.estimators.reading import Data
-from qbm.estimators.recipes import Course
-from qbm.evaluation.costs import enumerates
+from qbm.evaluation.solving import enumerates
 from qbm.ising import Array, Estimate, Graph
-from qbm.ising.networks import index_graph, restored_label, stored_label
-from qbm.models.holes import with_means
+from qbm.ising.networks import index_graph
+from qbm.models.conditioning import given_any_row
+from qbm.models.imputation import with_means
 from qbm.models.machine import Machine
-from qbm.samplers import Annealer
+from qbm.samplers import Annealer, Sampler
 from qbm.support.errors import InputError, check_choice, check_count, check_flag, check_positive
 from qbm.support.randomness import stream
 from qbm.support.state import State
 from qbm.training.hybrid import SampledHybrid
-from qbm.training.objectives import Generative
-from qbm.training.stages import Stage
+from qbm.training.objectives import Generative, Objective
 
 _VOTERS = Annealer(n_reads=32, n_sweeps=50)
 _MOST_CHECKED = 500  # free spins, since a checked answer costs some sixty times a vote
 
 
 @dataclass(eq=False, repr=False)
-class BoltzmannClassifier(OnGraph, MachineClassifier):
+class BoltzmannClassifier(MachineClassifier):
     """A model of inputs and labels together, with one binary unit per node of `graph`.
 
     A prediction clamps the inputs, and takes each class's share of the label units that are on.
@@ -95,12 +92,10 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
     generative_weight: float = 0.3
 
     _role = "network"
+    on_chip = cast(Any, classmethod(on_chip))
 
     def _may_overfit(self, data: Data) -> bool:
         return False
-
-    def _with_labels(self, inputs: Array, classes: Array) -> Array:
-        return np.hstack([inputs, np.tile(self._one_hot(classes), self.n_copies)])
 
     def _check_model(self, data: Data) -> None:
         check_count("n_copies", self.n_copies)
@@ -109,8 +104,8 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
         check_positive("generative_weight", self.generative_weight)
         if data.rows.kinds:
             raise InputError(
-                "A BoltzmannClassifier has binary units only, and some columns are not"
-                " two-valued. Pass numbers='codes'."
+                "A BoltzmannClassifier has binary units only, since other kinds need a layer of"
+                " their own, and some columns are not two-valued. Pass numbers='codes'."
             )
         if not isinstance(self.graph, nx.Graph) or not isinstance(self.visible, Sized):
             raise InputError(
@@ -122,53 +117,37 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
                 f"The data gives {data.rows.width} units and the labels {n_labels}, but"
                 f" {len(self.visible)} nodes are visible."
             )
-        if not self._warm:
-            self._nodes = ordered(list(self.graph), self.visible)
-        if self.arrange and not self._warm:
-            rows = some_rows(data.rows, rng := stream(self.seed_, "arrange"))
+        if self._warm:
+            return
+        self._labels = nodes = ordered(list(self.graph), self.visible)
+        if self.arrange:
+            rng, n_inputs = stream(self.seed_, "arrange"), data.rows.width
             # Copies of a label that lay together would see the same inputs, so they stay apart.
-            n_inputs = rows.shape[1]
-            hidden = self._nodes[n_inputs + n_labels :]
-            order = arranged(self.graph, self._nodes[:n_inputs] + hidden, rows, rng)
-            self._nodes[:n_inputs] = order[:n_inputs]
+            others = nodes[:n_inputs] + nodes[n_inputs + n_labels :]
+            nodes[:n_inputs] = arranged(self.graph, others, some_rows(data.rows, rng), rng)[
+                :n_inputs
+            ]
 
     def _graph(self, n_visible: int) -> Graph:
-        return index_graph(self.graph, self._nodes)
+        return index_graph(self.graph, self._labels or [])
 
-    def _last_stage(
-        self, earlier: tuple[State, ...], start: State | None, data: Data, course: Course
-    ) -> Stage:
-        rows, classes = data.rows, np.asarray(data.classes)
-        means = np.append(rows.means, np.tile(self._class_shares(data), self.n_copies))
-        graph = self._graph(len(means))
-        initial = (
-            Machine.from_state(start, graph)
-            if start
-            else recipes.untrained(self, graph, means, rows.n_counted, None, "weights")
-        )
-
-        def take(indices: Array) -> Array:
-            return self._with_labels(rows.take(indices), classes[indices])
-
-        objective = (
-            SampledHybrid(initial, course.sampler, rows.width, self.generative_weight)
-            if self.objective == "hybrid"
-            else Generative(initial, course.sampler, self.data_phase)
-        )
-        return recipes.stage(self, initial, objective, take, rows, course)
+    def _objective(self, machine: Machine, sampler: Sampler) -> Objective:
+        if self.objective == "hybrid":
+            return SampledHybrid(machine, sampler, self.scale_.shape[1], self.generative_weight)
+        return Generative(machine, sampler, self.data_phase)
 
     def _on_inputs(self, machine: Machine) -> tuple[Clamp, bool]:
         """The clamp of the inputs, and whether listing the other spins costs less than a vote."""
         clamp = Clamp(machine.graph, range(self.scale_.shape[1]))
-        any_row = clamp.apply(machine.problem, np.zeros((1, 1, clamp.n_values)))
+        any_row = given_any_row(machine, clamp).target
         return clamp, enumerates(any_row, _VOTERS.n_reads * _VOTERS.n_sweeps)
 
-    def _needing_more(self, rows: Rows) -> Array:
+    def _needs_sampling(self, rows: Rows) -> Array:
         """A short anneal picks its class while it is warm, so votes lean towards even odds."""
         clamp, exact = self._on_inputs(self.machine_)
         if exact or len(clamp.free) > _MOST_CHECKED:
-            return super()._needing_more(rows)
-        return np.arange(rows.n_rows)
+            return super()._needs_sampling(rows)
+        return np.ones(rows.n_rows, bool)
 
     def _held_out_score(self, state: State, data: Data) -> Estimate:
         found = super()._held_out_score(state, data)
@@ -194,12 +173,3 @@ class BoltzmannClassifier(OnGraph, MachineClassifier):
             return np.log(on.reshape(len(on), -1, n_classes).mean(axis=1).clip(1e-6))
 
         return scores
-
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"nodes": [stored_label(node) for node in self._nodes]}
-
-    @classmethod
-    def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
-        model = super()._restored(settings, arrays, folder)
-        model._nodes = [restored_label(node) for node in settings["nodes"]]
-        return model

@@ -1,8 +1,7 @@
-"""What the estimators on a networkx graph share: their nodes, and the way onto a chip."""
+"""For estimators on a networkx graph: the order of their nodes, and the way onto a chip."""
 
-from collections.abc import Hashable, Sequence
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Hashable
+from typing import Any, TypeVar
 
 import networkx as nx
 import numpy as np
@@ -10,70 +9,48 @@ from scipy.optimize import quadratic_assignment
 
 from qbm.data.rows import Rows
 from qbm.ising import Array
-from qbm.ising.networks import graph_from_settings, graph_settings, restored_label, stored_label
 from qbm.samplers import SamplerLike, resolve
-from qbm.samplers.hardware.device import Device
 from qbm.samplers.hardware.patches import densest_patch, spread_out
 from qbm.support.errors import InputError, check_count
 from qbm.support.randomness import stream
-from qbm.support.state import State
 
+T = TypeVar("T")
 _ROWS_FOR_CORRELATIONS = 5000
 _LEARNING_RATE = 0.055  # a unit has a dozen weights, however many the whole machine has
 
 
-class OnGraph:
-    graph: nx.Graph | None
-    visible: Sequence[Hashable] | None
+def on_chip(cls: type[T], sampler: SamplerLike, n_visible: int, n_hidden: int, **params: Any) -> T:
+    """A machine on a dense part of a device's working graph, with one qubit for each unit.
 
-    @classmethod
-    def on_chip(cls, sampler: SamplerLike, n_visible: int, n_hidden: int, **params: Any) -> Self:
-        """A machine on a dense part of a device's working graph, with one qubit for each unit.
+    Visible units are spread out, each among as many hidden ones as can be, and `fit` then
+    puts correlated columns near each other. The data phase runs here, so an update is one
+    call. Nothing is sent yet.
 
-        Visible units are spread out, each among as many hidden ones as can be, and `fit` then
-        puts correlated columns near each other. The data phase runs here, so an update is one
-        call. Nothing is sent yet.
-
-        Parameters
-        ----------
-        sampler
-            "dwave", "virtual-qpu", or any structured dimod sampler.
-        n_visible
-            For a classifier, this includes the label units.
-        n_hidden
-            The number of hidden units.
-        params
-            Further settings of the model.
-        """
-        check_count("n_visible", n_visible)
-        check_count("n_hidden", n_hidden, low=0)
-        if not isinstance(device := resolve(sampler), Device):
-            raise InputError(f"on_chip needs a device, such as 'virtual-qpu', not {str(device)!r}.")
-        rng = stream(0, "patch")  # so that every seed trains the same graph
-        graph = densest_patch(device.chip, n_visible + n_hidden, rng)
-        own = {"sampler": sampler, "data_phase": "local", "arrange": True}
-        own["learning_rate"] = _LEARNING_RATE
-        return cls(graph=graph, visible=spread_out(graph, n_visible, rng), **own | params)  # type: ignore[call-arg]
-
-    def _settings(self) -> dict[str, Any]:
-        settings: dict[str, Any] = super()._settings()  # type: ignore[misc]
-        if self.graph is not None:
-            settings["params"]["graph"] = graph_settings(self.graph)
-        if self.visible is not None:
-            settings["params"]["visible"] = [stored_label(node) for node in self.visible]
-        return settings
-
-    @classmethod
-    def _restored(cls, settings: dict[str, Any], arrays: State, folder: Path | None) -> Self:
-        model: Self = super()._restored(settings, arrays, folder)  # type: ignore[misc]
-        params = settings["params"]
-        model.graph = params["graph"] and graph_from_settings(params["graph"])
-        model.visible = params["visible"] and [restored_label(v) for v in params["visible"]]
-        return model
+    Parameters
+    ----------
+    sampler
+        "dwave", "virtual-qpu", or any structured dimod sampler.
+    n_visible
+        For a classifier, this includes the label units.
+    n_hidden
+        The number of hidden units.
+    params
+        Further settings of the model.
+    """
+    check_count("n_visible", n_visible)
+    check_count("n_hidden", n_hidden, low=0)
+    device = resolve(sampler)
+    if not hasattr(device, "chip"):
+        raise InputError(f"on_chip needs a device, such as 'virtual-qpu', not {str(device)!r}.")
+    rng = stream(0, "patch")  # so that every seed trains the same graph
+    graph = densest_patch(device.chip, n_visible + n_hidden, rng)
+    own = {"sampler": sampler, "data_phase": "local", "arrange": True}
+    own["learning_rate"] = _LEARNING_RATE
+    return cls(**own | {"graph": graph, "visible": spread_out(graph, n_visible, rng)} | params)
 
 
 def some_rows(rows: Rows, rng: np.random.Generator) -> Array:
-    """With means in the holes."""
+    """With means for missing values."""
     values = rows.take(np.sort(rng.permutation(rows.n_rows)[:_ROWS_FOR_CORRELATIONS]))
     return np.where(np.isnan(values), rows.means, values)
 

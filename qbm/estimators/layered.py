@@ -1,25 +1,26 @@
 """Restricted and deep Boltzmann machines."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import dimod
 import numpy as np
 
+from qbm.core import Schedule
 from qbm.data.rows import Rows
-from qbm.estimators import recipes
-from qbm.estimators.base import Estimator
 from qbm.estimators.exchange import visible_first
-from qbm.estimators.generative import WARM, GenerativeEstimator
+from qbm.estimators.generative import WARM, GenerativeEstimator, centred
 from qbm.estimators.reading import Data
+from qbm.estimators.recipes import Recipe
 from qbm.ising import Array, Graph, LayeredGraph, Problem
 from qbm.ising.bqm import variables
 from qbm.ising.networks import in_unit_order
-from qbm.models.holes import with_means
+from qbm.models.imputation import with_means
 from qbm.models.machine import Machine, stack
 from qbm.models.network import recognition_layers, top_features
 from qbm.models.units import Units
+from qbm.samplers import SamplerLike
 from qbm.support.errors import InputError, check_choice, check_count
 from qbm.support.state import State
 from qbm.training.objectives import DATA_PHASES, Generative
@@ -34,38 +35,34 @@ def hidden_sizes(n_hidden: Any) -> tuple[int, ...]:
 
 
 def greedy_stage(
-    model: Estimator, n_hidden: int, below: tuple[State, ...], data: Data, n_updates: int
+    recipe: Recipe, n_hidden: int, below: tuple[State, ...], rows: Rows, n_updates: int
 ) -> Stage:
     """Train an RBM on the hidden probabilities of the RBMs `below`."""
-    rbms, rows = [Machine.from_state(state) for state in below], data.rows
-    course, layers = (
-        recipes.pretraining_course(model, rows, n_updates, len(rbms)),
-        recognition_layers(rbms),
+    rbms, schedule = (
+        [*map(Machine.from_state, below)],
+        Schedule(n_updates, 1, recipe.name == "whitened"),
     )
+    recipe = replace(recipe, schedule=schedule, purpose=f"layer {len(rbms)}")
+    layers = recognition_layers(rbms)
     if rbms:
         rows = filled_rows(rbms[0], rows)
-        parts = np.array_split(np.arange(rows.n_rows), -(-rows.n_rows // 4096))
-        weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
-        means = (
-            sum(weights[part] @ top_features(layers, rows.take(part)) for part in parts)
-            / weights.sum()
+        means = np.sum(
+            [shares @ top_features(layers, part) for part, shares in rows.parts()], axis=0
         )
     else:
         means = rows.means
     graph, kinds = LayeredGraph((len(means), n_hidden)), None if rbms else rows.kinds
-    initial = recipes.untrained(
-        model, graph, means, rows.n_counted, kinds, f"{course.name} weights"
-    )
+    initial = recipe.untrained(graph, means, rows.n_counted, kinds, f"{recipe.purpose} weights")
 
     def take(indices: Array) -> Array:
         return top_features(layers, rows.take(indices))
 
-    return recipes.stage(model, initial, Generative(initial, course.sampler), take, rows, course)
+    return recipe.stage(initial, Generative(initial, recipe.sampler), rows, take)
 
 
 def filled_rows(rbm: Machine, rows: Rows) -> Rows:
     """With the means that an RBM gives their missing cells, for the layers above it."""
-    if not rows.has_holes:
+    if not rows.has_missing:
         return rows
     filled = [(with_means(rbm, 2 * chunk - 1) + 1) / 2 for chunk in rows.chunks()]
     return Rows(np.concatenate(filled), None, rows.weights, rows.kinds)
@@ -147,7 +144,8 @@ class RBM(GenerativeEstimator):
             Further settings of the model.
         """
         try:
-            n_hidden, n_visible = (weights := np.array(components, float)).shape
+            weights = np.array(components, float)
+            n_hidden, n_visible = weights.shape
             biases = (
                 np.broadcast_to(intercept_visible, n_visible),
                 np.broadcast_to(intercept_hidden, n_hidden),
@@ -158,11 +156,9 @@ class RBM(GenerativeEstimator):
                 f"components must be (n_hidden, n_visible), with an intercept per unit: {error}."
             ) from error
         model, half = cls(n_hidden, **WARM | params), np.full(n_hidden + n_visible, 0.5)
-        model._check_settings()
         problem = Units(model._graph(n_visible), half, half).problem(parameters[None])
-        return model._take(
-            Problem.single(problem.graph, *problem.fields, *problem.couplings), n_visible, {}
-        )
+        problem = Problem.single(problem.graph, *problem.fields, *problem.couplings)
+        return model._take(centred(problem, n_visible))
 
     @classmethod
     def from_bqm(
@@ -209,6 +205,11 @@ class DBM(GenerativeEstimator):
     n_pretrain_updates
         Updates for each RBM of a greedy stack from which joint training starts. The default
         recipe needs none.
+    gamma
+        A transverse field, trained on the likelihood bound as in `QBM`.
+    sampler
+        A name with optional settings, one of `qbm.samplers`, or any dimod sampler. By default
+        `neal`, or `sqa` where gamma > 0.
 
     Attributes
     ----------
@@ -229,12 +230,11 @@ class DBM(GenerativeEstimator):
     n_hidden: tuple[int, ...] = (16, 8)
     data_phase: str = "auto"
     n_pretrain_updates: int = 0
+    gamma: float = 0.0
+    sampler: SamplerLike = field(default=None, kw_only=True)
 
     def _graph(self, n_visible: int) -> Graph:
         return LayeredGraph((n_visible, *hidden_sizes(self.n_hidden)))
-
-    def _data_phase(self) -> str:
-        return self.data_phase
 
     def _n_pretrained(self) -> int:
         check_count("n_pretrain_updates", self.n_pretrain_updates, low=0)
@@ -244,11 +244,11 @@ class DBM(GenerativeEstimator):
         super()._check_model(data)
         check_choice("data_phase", self.data_phase, DATA_PHASES)
         if self.n_pretrain_updates:  # a sampler that cannot take the whole model must say so now
-            self._last_stage((), None, data, recipes.main_course(self, data.rows)).start()
+            self._last_stage((), None, data, self._recipe(data.rows)).start()
 
-    def _pretraining(self, below: tuple[State, ...], data: Data) -> Stage:
+    def _pretraining(self, below: tuple[State, ...], data: Data, recipe: Recipe) -> Stage:
         size = hidden_sizes(self.n_hidden)[len(below)]
-        return greedy_stage(self, size, below, data, self.n_pretrain_updates)
+        return greedy_stage(recipe, size, below, data.rows, self.n_pretrain_updates)
 
     @property
     def weights_(self) -> list[Array]:
@@ -275,7 +275,7 @@ class DBM(GenerativeEstimator):
 
     @classmethod
     def from_rbms(cls, rbms: Sequence[RBM], **params: Any) -> Self:
-        """A stack of binary RBMs, each fitted to the `transform` of the one before it.
+        """A stack of RBMs, each fitted to the `transform` of the one before it.
 
         This is the start that `n_pretrain_updates` gives, with settings of your own for each layer.
         `fit` goes on from it.
@@ -283,20 +283,20 @@ class DBM(GenerativeEstimator):
         Parameters
         ----------
         rbms
-            Fitted on arrays, the lowest first. All weights but the lowest's are halved, since each
-            RBM already holds some of what the next one learned.
+            The lowest first, whose columns become the stack's. All weights but its own are halved,
+            since each RBM already holds some of what the next one learned.
         params
             Further settings of the model.
         """
         rbms = [rbms] if isinstance(rbms, RBM) else list(rbms)
-        if not (rbms and all(isinstance(r, RBM) and not r.encoding_ for r in rbms)):
-            raise InputError("from_rbms takes a list of RBMs that were fitted on arrays of bits.")
+        if not (rbms and all(isinstance(rbm, RBM) for rbm in rbms)):
+            raise InputError("from_rbms takes a list of fitted RBMs.")
+        if any(rbm.encoding_ for rbm in rbms[1:]):
+            raise InputError("Fit each RBM but the lowest on the array that `transform` gives.")
         machines = [rbm.machine_ for rbm in rbms]
         sizes = tuple(machine.graph.n_spins - machine.n_visible for machine in machines)
         if sizes[:-1] != tuple(machine.n_visible for machine in machines[1:]):
             raise InputError(
                 "Each RBM needs a visible unit for each hidden unit of the one before."
             )
-        deep, model = stack(machines), cls(sizes, **WARM | params)
-        model._check_settings()
-        return model._take(deep.problem, deep.n_visible, {}, deep.centre)
+        return cls(sizes, **WARM | params)._take(stack(machines), inputs=rbms[0]._inputs)

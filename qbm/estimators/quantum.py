@@ -8,13 +8,13 @@ import dimod
 
 from qbm.estimators.exchange import visible_first
 from qbm.estimators.general import all_pairs
-from qbm.estimators.generative import WARM, GenerativeEstimator
+from qbm.estimators.generative import NO_FLIP, WARM, GenerativeEstimator
 from qbm.estimators.reading import Data
 from qbm.ising import Graph, LayeredGraph
 from qbm.models.machine import Machine
+from qbm.montecarlo.enumeration import check_listable
 from qbm.samplers import Sampler, SamplerLike
-from qbm.samplers.exact import check_exact
-from qbm.support.errors import InputError, check_choice, check_count, check_flag, check_number
+from qbm.support.errors import InputError, check_choice, check_count, check_flag
 from qbm.training.objectives import Objective, QuantumLikelihood
 
 
@@ -39,6 +39,8 @@ class QBM(GenerativeEstimator):
         needs the exact objective.
     lateral
         Couple the visible units to each other, as they always are without hidden units.
+    data_phase : "auto", "exact", "sampler" or "local"
+        How the bound averages the hidden qubits, as in `DBM`.
     sampler
         A name with optional settings, one of `qbm.samplers`, or any dimod sampler. By default
         `neal`, or `sqa` where gamma > 0.
@@ -68,9 +70,11 @@ class QBM(GenerativeEstimator):
     objective: str = "bound"
     learn_gamma: bool = False
     lateral: bool = False
+    data_phase: str = "auto"
     sampler: SamplerLike = field(default=None, kw_only=True)
 
-    _takes_kinds = False
+    def _why_binary(self) -> str:
+        return NO_FLIP
 
     def _graph(self, n_visible: int) -> Graph:
         check_count("n_hidden", self.n_hidden, low=0)
@@ -78,10 +82,6 @@ class QBM(GenerativeEstimator):
         if self.lateral or self.n_hidden == 0:
             return all_pairs(n_visible + self.n_hidden, n_visible)
         return LayeredGraph((n_visible, int(self.n_hidden)))
-
-    def _gamma(self) -> float:
-        check_number("gamma", self.gamma)
-        return self.gamma
 
     def _objective(self, machine: Machine, data: Data, sampler: Sampler) -> Objective:
         check_choice("objective", self.objective, ("bound", "exact"))
@@ -92,9 +92,7 @@ class QBM(GenerativeEstimator):
             return super()._objective(machine, data, sampler)
         if self.sampler is not None and not sampler.abilities.exact:
             raise InputError("objective='exact' diagonalises, and uses no sampler. Leave it out.")
-        if data.rows.has_holes:
-            raise InputError("objective='exact' cannot train on rows with missing cells (NaN).")
-        check_exact(machine.with_gamma(1.0).problem)  # it is diagonalised even at gamma = 0
+        check_listable(machine.graph.n_spins, quantum=True)  # it is diagonalised even at gamma = 0
         return QuantumLikelihood(self.learn_gamma)
 
     def _report_method(self) -> str:

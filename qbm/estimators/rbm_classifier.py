@@ -7,16 +7,14 @@ import numpy as np
 
 from qbm.core import free_energy_and_grad
 from qbm.data.rows import Rows
-from qbm.estimators import recipes
 from qbm.estimators.machine_classifier import MachineClassifier
 from qbm.estimators.reading import Data
-from qbm.estimators.recipes import Course
 from qbm.ising import Array, Graph, LayeredGraph
 from qbm.ising.graph import check_size
-from qbm.ising.kinds import BINARY, Kinds
+from qbm.ising.kinds import Categorical, Kinds, padded
 from qbm.models.machine import Machine
-from qbm.samplers import Population, Sampler
-from qbm.samplers.registry import for_kinds, for_training
+from qbm.samplers import Sampler
+from qbm.samplers.registry import for_training
 from qbm.support.errors import (
     check_choice,
     check_count,
@@ -24,7 +22,6 @@ from qbm.support.errors import (
 )
 from qbm.support.state import State
 from qbm.training.objectives import Discriminative, Generative, Objective, each_class, guessed
-from qbm.training.stages import Stage
 
 
 @dataclass(eq=False, repr=False)
@@ -66,37 +63,22 @@ class RBMClassifier(MachineClassifier):
         check_choice("objective", self.objective, ("hybrid", "generative", "discriminative"))
         check_positive("generative_weight", self.generative_weight)
         check_size(self._graph(data.rows.width + len(self.classes_)))
-        if (kinds := self._kinds(data.rows)) and self.objective != "discriminative":
-            for_kinds(for_training(self._sampler()), kinds)  # refuses before the trial
+        if data.rows.kinds and self.objective != "discriminative":  # before the trial
+            for_training(self._sampler()).check_converts()
 
     def _graph(self, n_visible: int) -> Graph:
         return LayeredGraph((n_visible, int(self.n_hidden)))
 
-    def _kinds(self, rows: Rows) -> Kinds | None:
+    def _kinds(self, inputs: Rows) -> Kinds | None:
         """A device that is used as it is cannot hold a one-hot penalty, so its classes are bits."""
-        sampler = for_training(self._sampler())
-        plain_device = sampler.abilities.cost and not isinstance(sampler, Population)
-        if not rows.kinds and (self.numbers == "codes" or plain_device):
+        if self._run.progress.states:
+            return self.machine_.kinds
+        abilities = for_training(self._sampler()).abilities
+        plain_device = abilities.cost and not abilities.weighted
+        if not inputs.kinds and (self.numbers == "codes" or plain_device):
             return None
-        inputs = rows.kinds.codes if rows.kinds else [BINARY] * rows.width
-        return Kinds.of([*inputs, len(self.classes_)])
-
-    def _last_stage(
-        self, earlier: tuple[State, ...], start: State | None, data: Data, course: Course
-    ) -> Stage:
-        rows, classes, shares = data.rows, np.asarray(data.classes), self._class_shares(data)
-        if start:
-            initial = Machine.from_state(start)
-        else:
-            means = np.concatenate([rows.means, shares])
-            graph, kinds = self._graph(len(means)), self._kinds(rows)
-            initial = recipes.untrained(self, graph, means, rows.n_counted, kinds, "weights")
-
-        def take(indices: Array) -> Array:
-            return np.hstack([rows.take(indices), self._one_hot(classes[indices])])
-
-        return recipes.stage(
-            self, initial, self._objective(initial, course.sampler), take, rows, course
+        return Kinds.of(
+            [*padded(inputs.kinds, inputs.width).columns, Categorical(len(self.classes_))]
         )
 
     def _objective(self, machine: Machine, sampler: Sampler) -> Objective:
@@ -114,9 +96,9 @@ class RBMClassifier(MachineClassifier):
         means = np.append((whole.centre * whole.scales)[:n_inputs], 0.0)
         graph, fields = LayeredGraph((n_inputs, 1)), -np.arctanh(means.clip(-0.9999, 0.9999))
         machine = Machine.centred(graph, n_inputs, fields, np.zeros(n_inputs), means)
-        if not whole.kinds or set(codes := whole.kinds.codes[:-1]) == {BINARY}:
-            return machine, {}
-        return machine.with_kinds(Kinds.of(codes), whole.floors), {}
+        return machine.with_kinds(
+            self.encoding_.kinds if self.encoding_ else None, whole.floors
+        ), {}
 
     def _scorer(self, state: State) -> Callable[[Array], Array]:
         machine, models_rows = Machine.from_state(state), self.objective != "discriminative"

@@ -1,4 +1,4 @@
-"""ln Z and samples of a problem: exact where that is cheap, and otherwise annealed and checked.
+"""ln Z and draws of a target by population annealing, checked from a second start.
 
 The anneals grow fourfold until their two starts agree, or until the next would pass the effort.
 """
@@ -12,11 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from qbm.evaluation.annealing import Annealing
-from qbm.evaluation.costs import enumerates
-from qbm.evaluation.path import Path
-from qbm.ising import Array, Estimate, Problem
-from qbm.samplers.quantum_annealing import trotter_error
+from qbm.evaluation.population_annealing import PopulationAnnealing
+from qbm.ising import Array, Estimate
+from qbm.ising.trotter import trotter_error
+from qbm.montecarlo.paths import Path
 from qbm.support.progress import tracked
 
 METHOD = "population annealing"
@@ -32,44 +31,46 @@ class Effort:
 
     `seconds` limits the estimated CPU time of one anneal of a row. A whole answer may take about
     three times that. `usual` is about the sweeps of all chains in an ordinary answer. `fixed` is a
-    length that a user chose, and that does not grow.
+    length that a user chose, and that does not grow. `tolerance` is the error of ln Z to aim for,
+    and a gap too small to pursue. `n_draws` are wanted of each row.
     """
 
     n_chains: int
     first: int
     seconds: float
-    n_scouts: int
+    n_quenches: int
     usual: int = 0
     most_chains: int = 0
     fixed: int | None = None
+    tolerance: float = 0.05
+    n_draws: int = 0
 
-    def enumerates(self, problem: Problem) -> bool:
-        return enumerates(problem, self.usual)
-
-    def for_draws(self, path: Path, n_draws: int) -> "Effort":
+    def for_draws(self, path: Path) -> "Effort":
         """Many draws can show a small bias, so they get more chains and a longer first anneal.
 
         Length comes first: no number of chains makes up for an anneal that is too short.
         """
         affordable = 1e9 * self.seconds / (path.cost(1024) / 1024 * _AMPLE_SWEEPS)
-        n_chains = int(max(self.n_chains, min(n_draws, self.most_chains, affordable)))
-        first = min(4 * n_draws / n_chains, 1e9 * self.seconds / path.cost(n_chains))
+        n_chains = int(max(self.n_chains, min(self.n_draws, self.most_chains, affordable)))
+        first = min(4 * self.n_draws / n_chains, 1e9 * self.seconds / path.cost(n_chains))
         return replace(self, n_chains=n_chains, first=int(max(self.first, first)))
 
     def lengths(self, path: Path) -> Iterator[int]:
         longest = min(1e9 * self.seconds / path.cost(self.n_chains), MAX_SWEEPS)
-        yield (n_sweeps := self.fixed or self.first)
+        n_sweeps = self.fixed or self.first
+        yield n_sweeps
         while 2 * n_sweeps <= longest and not self.fixed:
-            yield (n_sweeps := int(min(4 * n_sweeps, longest)))
+            n_sweeps = int(min(4 * n_sweeps, longest))
+            yield n_sweeps
 
 
-FULL = Effort(n_chains=256, first=100, seconds=20.0, n_scouts=1024, usual=1_000_000)
+FULL = Effort(n_chains=256, first=100, seconds=20.0, n_quenches=1024, usual=1_000_000)
 # A published likelihood is worth a long wait, which only a model that needs it gets.
 LIKELIHOOD = replace(FULL, seconds=60.0)
 DRAWS = replace(FULL, seconds=10.0, most_chains=1024)
-EACH_ROW = Effort(n_chains=96, first=24, seconds=0.25, n_scouts=64, usual=10_000)
+EACH_ROW = Effort(n_chains=96, first=24, seconds=0.25, n_quenches=64, usual=10_000, tolerance=0.1)
 # For the reports of a fit.
-PASSING = Effort(n_chains=128, first=50, seconds=0.6, n_scouts=512, usual=100_000)
+PASSING = Effort(n_chains=128, first=50, seconds=0.6, n_quenches=512, usual=100_000)
 
 
 def warn_of_disagreement(subject: str, size: str) -> None:
@@ -79,6 +80,10 @@ def warn_of_disagreement(subject: str, size: str) -> None:
         ConvergenceWarning,
         stacklevel=4,
     )
+
+
+def warn_of_gap(subject: str, gap: float) -> None:
+    warn_of_disagreement(subject, f"{gap:.2f} in the probability that a unit is on")
 
 
 def checked(estimate: Estimate, other: Estimate, tolerance: float = 0.0) -> Estimate:
@@ -92,10 +97,14 @@ def checked(estimate: Estimate, other: Estimate, tolerance: float = 0.0) -> Esti
 
 
 def annealed_log_z(
-    path: Path, hints: Array | None, effort: Effort, target: float, rng: np.random.Generator
+    path: Path, near: Array | None, effort: Effort, rng: np.random.Generator
 ) -> list[Estimate]:
-    """Of each row. `target` is the error to aim for, and a gap too small to pursue."""
-    run, problem = Annealing.begin(path, effort.n_chains, hints, effort.n_scouts, rng), path.problem
+    """Of each row."""
+    tolerance = effort.tolerance
+    run, problem = (
+        PopulationAnnealing.begin(path, effort.n_chains, near, effort.n_quenches, rng),
+        path.problem,
+    )
     trotter = trotter_error(problem, path.n_slices) * problem.n_spins
     rounding = 1e-6 * (problem.n_spins + problem.beta * problem.largest_fields().sum(axis=1))
     found, rows = dict[int, Estimate](), list(range(problem.batch))
@@ -103,13 +112,15 @@ def annealed_log_z(
         cooled = run.cool(n_sweeps)
         run.learn_from(cooled.states)
         run.cold = run.hold(run.cold, n_sweeps // 4)
-        for row, *both, bias in zip(rows, *cooled[1:], *run.melt(n_sweeps), strict=True):
+        for row, *both, bias in zip(rows, *cooled[1:], *run.heat(n_sweeps), strict=True):
             forward, backward = (
                 Estimate(float(log_z), math.sqrt(variance), METHOD)
                 for log_z, variance in (both[:2], both[2:])
             )
-            found[row] = reconciled(forward, backward, target, float(bias))
-        left = [k for k, r in enumerate(rows) if not found[r].converged or found[r].stderr > target]
+            found[row] = reconciled(forward, backward, tolerance, float(bias))
+        left = [
+            k for k, r in enumerate(rows) if not found[r].converged or found[r].stderr > tolerance
+        ]
         if not left:
             break
         run.keep_rows(np.array(left))
@@ -117,32 +128,30 @@ def annealed_log_z(
     return [replace(e, stderr=math.hypot(e.stderr, trotter, rounding[k])) for k, e in found.items()]
 
 
-def reconciled(forward: Estimate, backward: Estimate, target: float, bias: float = 0) -> Estimate:
+def reconciled(
+    forward: Estimate, backward: Estimate, tolerance: float, bias: float = 0
+) -> Estimate:
     """`checked`, for an estimate by importance weights. `backward` should be `bias` too high."""
     gap = abs(forward.value - backward.value)
     # A gap below that bias is no agreement: the cold start may have frozen in the wrong shares too.
     if forward.stderr <= (0.15 if gap < bias else 0.3):
-        return checked(forward, backward, target)
-    # When a few families hold all the weight, their shares no longer tell the error.
+        return checked(forward, backward, tolerance)
+    # When a few ancestors hold all the weight, their shares no longer tell the error.
     gap = max(gap, bias) + backward.stderr
-    return replace(forward, stderr=math.hypot(forward.stderr, gap), converged=gap <= target)
+    return replace(forward, stderr=math.hypot(forward.stderr, gap), converged=gap <= tolerance)
 
 
 class Settled(NamedTuple):
-    """Draws `spins` (batch, n_draws, n_spins), and `means` (batch, n_spins) over a longer stretch.
+    """Draws `spins` (batch, n_draws, n_spins), and `means` (batch, n_units) over a longer stretch.
 
-    `gaps` (batch,) is the largest difference between the two starts in the chance that a unit is
-    on, and `agreed` says where noise explains it.
+    `gaps` (batch,) is the largest difference between the two starts in the probability that a
+    unit is on, and `agreed` says where noise explains it.
     """
 
     spins: Array
     means: Array
     gaps: Array
     agreed: Array
-
-    @classmethod
-    def exactly(cls, spins: Array, means: Array) -> "Settled":
-        return cls(spins, means, np.zeros(len(means)), np.ones(len(means), bool))
 
 
 def compared(first: Array, second: Array, n_first: float, n_second: float) -> tuple[Array, Array]:
@@ -156,28 +165,23 @@ def compared(first: Array, second: Array, n_first: float, n_second: float) -> tu
 
 
 def annealed_samples(
-    path: Path, hints: Array | None, effort: Effort, n_draws: int, rng: np.random.Generator
+    path: Path, near: Array | None, effort: Effort, rng: np.random.Generator
 ) -> Settled:
     """Draws beyond the number of chains come from running the chains on."""
-    effort = effort.for_draws(path, n_draws)
+    effort, n_draws = effort.for_draws(path), effort.n_draws
     problem, rows = path.problem, np.arange(path.problem.batch)
     spins = np.empty((problem.batch, n_draws, problem.n_spins), np.int8)
-    means, gaps, agreed = (
-        np.empty(problem.fields.shape),
-        np.empty(len(rows)),
-        np.empty(len(rows), bool),
-    )
-    run, lengths = (
-        Annealing.begin(path, effort.n_chains, hints, effort.n_scouts, rng),
-        list(effort.lengths(path)),
-    )
+    means, gaps, agreed = dict[int, Array](), np.empty(len(rows)), np.empty(len(rows), bool)
+    run = PopulationAnnealing.begin(path, effort.n_chains, near, effort.n_quenches, rng)
+    lengths, of_spins = list(effort.lengths(path)), (slice(None), slice(problem.n_spins))
     for n_sweeps in lengths:
         cooled = run.cool(n_sweeps)
         run.learn_from(cooled.states)
         run.cold, cold_means = _held(run, run.cold, n_sweeps // 2)
-        states, means[rows] = _held(run, cooled.states, n_sweeps // 2)
+        states, cooled_means = _held(run, cooled.states, n_sweeps // 2)
+        means.update(zip(rows, cooled_means, strict=True))
         gaps[rows], agreed[rows] = compared(
-            means[rows], cold_means, run.n_chains, run.cold.shape[1]
+            cooled_means[of_spins], cold_means[of_spins], run.n_chains, run.cold.shape[1]
         )
         # Copies made by resampling count as one chain, as far as they remember their parent.
         precise = cooled.variance * _memory(cooled.states, states) <= 2 / run.n_chains
@@ -190,17 +194,17 @@ def annealed_samples(
             break
         run.keep_rows(np.flatnonzero(~done))
         rows = rows[~done]
-    return Settled(spins, means, gaps, agreed)
+    return Settled(spins, np.array(list(means.values())), gaps, agreed)
 
 
-def _held(run: Annealing, states: Array, n_sweeps: int) -> tuple[Array, Array]:
-    """The states after that many sweeps, and the mean spins over the second half of them."""
-    states, means = run.hold(states, n_sweeps // 2), np.zeros(run.path.problem.fields.shape)
+def _held(run: PopulationAnnealing, states: Array, n_sweeps: int) -> tuple[Array, Array]:
+    """The states after that many sweeps, and the units' means over the second half of them."""
+    states, means = run.hold(states, n_sweeps // 2), []
     for _ in range(_N_SNAPSHOTS):
         part = max(n_sweeps // (2 * _N_SNAPSHOTS), 1)
         states = run.hold(states, part, int(np.clip(part // 6, 1, 16)))
-        means += run.path.means(states) / _N_SNAPSHOTS
-    return states, means
+        means.append(run.path.target.means(states))
+    return states, np.mean(means, axis=0, dtype=float)
 
 
 def _memory(before: Array, after: Array) -> Array:
@@ -212,7 +216,9 @@ def _memory(before: Array, after: Array) -> Array:
     return (first * second).sum(axis=(1, 2)) / np.maximum((second**2).sum(axis=(1, 2)), 1)
 
 
-def _drawn(run: Annealing, states: Array, n_draws: int, n_sweeps: int, effort: Effort) -> Array:
+def _drawn(
+    run: PopulationAnnealing, states: Array, n_draws: int, n_sweeps: int, effort: Effort
+) -> Array:
     draws = np.empty((len(states), n_draws, states.shape[3]), np.int8)
     allowed = max(_NANOSECONDS_PER_DRAW, 4e8 * effort.seconds / max(draws[..., 0].size, 1))
     n_between = int(

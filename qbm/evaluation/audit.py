@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
-from qbm.evaluation.answers import FULL, METHOD, annealed_samples, warn_of_disagreement
-from qbm.evaluation.costs import enumerates
-from qbm.evaluation.path import Path
+from qbm.evaluation.answers import FULL, METHOD, warn_of_gap
+from qbm.evaluation.solving import Posterior, solve
 from qbm.ising import Array, Estimate, LayeredGraph, Problem, Samples
 from qbm.ising.bqm import from_bqm
 from qbm.kernels.sweeps.chunks import sweep_work
-from qbm.samplers import DimodSampler, Exact, Sampler, SamplerLike, resolve
-from qbm.samplers.exact import solve
-from qbm.samplers.registry import configure, for_reads
+from qbm.montecarlo import IsingTarget
+from qbm.samplers import Sampler, SamplerLike, resolve
+from qbm.samplers.registry import for_reads
 from qbm.samplers.temperature import local_beta_ratio
 from qbm.support.compute import working
 from qbm.support.errors import InputError, check_choice, check_count
@@ -100,10 +99,8 @@ def audit(
     True
     """
     check_count("n_reads", n_reads, low=200, high=10**6)
-    rng, chosen = (
-        stream(as_seed(random_state), "audit"),
-        for_reads(resolve(sampler)).with_reads(n_reads),
-    )
+    rng = stream(as_seed(random_state), "audit")
+    chosen = for_reads(resolve(sampler)).with_reads(n_reads)
     name = bqm if isinstance(bqm, str) else "given model"
     if getattr(bqm, "gamma", 0):
         raise InputError("The audit is classical, and this model has a transverse field.")
@@ -135,11 +132,8 @@ def _reads(
     sampler: Sampler, problem: Problem, rng: np.random.Generator, rescale: bool
 ) -> tuple[Samples, float, float]:
     """The reads, the sampler's beta if they match their problem, and the seconds that they took."""
-    foreign, device = isinstance(sampler, DimodSampler), sampler.abilities.cost
-    if isinstance(sampler, DimodSampler):
-        sampler = replace(sampler, set_schedule=False, beta=problem.beta, track=False).stack()
-    elif device:
-        sampler = resolve(configure(sampler, track=False))
+    device, sampler = sampler.abilities.cost, sampler.as_configured(problem.beta)
+    foreign = sampler.abilities.is_device and not device
     state = sampler.calibrate(problem, sampler.prepare(problem, rng), rng)
     if rescale and (limits := sampler.abilities.limits(state)):
         problem = limits.clip(problem)
@@ -178,30 +172,27 @@ class _Reference:
     """Exact where that is quick, and otherwise by population annealing."""
 
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
-        self.problem, self.rng, self.exact = (
-            problem,
-            rng,
-            enumerates(problem, _SWEEPS_PER_REFERENCE),
-        )
+        self.problem, self.rng, self.n_reads = problem, rng, 0
+        self.exact = self._solved(1.0).is_exact
         self.name = "exact" if self.exact else METHOD
         self.n_reads = 20_000 if self.exact else int(np.clip(1e7 // sweep_work(problem), 128, 2048))
 
-    def at(self, ratio: float) -> Problem:
-        return replace(self.problem, beta=ratio * self.problem.beta)
+    def _solved(self, ratio: float) -> Posterior:
+        target = IsingTarget(replace(self.problem, beta=ratio * self.problem.beta))
+        effort = replace(
+            FULL, n_chains=self.n_reads, n_draws=self.n_reads, usual=_SWEEPS_PER_REFERENCE
+        )
+        return solve(target, effort, self.rng)
 
     def draw(self, ratio: float) -> Samples:
-        problem = self.at(ratio)
-        if self.exact:
-            return Exact(n_reads=self.n_reads).draw(problem, self.rng)
-        effort = replace(FULL, n_chains=self.n_reads)
-        found = annealed_samples(Path.to(problem), None, effort, self.n_reads, self.rng)
-        if not found.agreed[0]:
-            size = f"{found.gaps[0]:.2f} in the chance that a unit is on"
-            warn_of_disagreement("The audit's reference", size)
-        return Samples.once_each(problem, found.spins)
+        posterior = self._solved(ratio)
+        reads = Samples.once_each(posterior.target.problem, posterior.draws())
+        for gap in posterior.disagreements:
+            warn_of_gap("The audit's reference", gap)
+        return reads
 
     def moments(self, ratio: float) -> Array:
-        means, pairs = solve(self.at(ratio)).moments(np.ones(1))
+        means, pairs = self._solved(ratio).moments(np.ones(1))
         return np.concatenate([means[0], pairs[0]])
 
     def match(self, observed: Array, guess: float) -> tuple[float, Samples, Array]:

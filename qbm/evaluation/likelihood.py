@@ -1,9 +1,9 @@
 """ln P(v) = ln Z(clamped to v) - ln Z, in nats."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy.special import xlogy
@@ -16,24 +16,20 @@ from qbm.evaluation.answers import (
     LIKELIHOOD,
     METHOD,
     Effort,
-    annealed_log_z,
     reconciled,
     warn_of_disagreement,
 )
-from qbm.evaluation.hints import hints_for
-from qbm.evaluation.missing import holed_log_z
-from qbm.evaluation.path import Path
-from qbm.ising import Array, Estimate
+from qbm.evaluation.inference import typical_states
+from qbm.evaluation.solving import Exact, MeanField, Posterior, enumerates, solve
+from qbm.ising import Array, Estimate, Estimates
 from qbm.ising.ensemble import draw_spins
-from qbm.ising.kinds import BINARY, Kinds
-from qbm.ising.spectrum import Spectrum, states_of
-from qbm.models.holes import with_draws
+from qbm.ising.kinds import padded
+from qbm.models.conditioning import Conditioned, condition, given_any_row, unconditioned
+from qbm.models.imputation import with_draws
 from qbm.models.machine import Machine
-from qbm.models.summing import free_problem
+from qbm.montecarlo.paths import path_to
 from qbm.samplers import Annealer
-from qbm.samplers.exact import check_exact, exact_cost, exact_log_z, n_enumerated
-from qbm.samplers.mean_field import mean_field_log_z
-from qbm.support.errors import InputError, check_choice, check_count
+from qbm.support.errors import check_choice, check_count
 from qbm.support.progress import tracked
 from qbm.support.randomness import stream
 from qbm.support.state import State
@@ -41,6 +37,7 @@ from qbm.support.state import State
 METHODS = ("auto", "exact", "annealing", "mean-field", "ais", "reverse-ais")
 _PAPERS = ("ais", "reverse-ais")
 N_BINARISATIONS = 16
+_AT_ANY_COST = 1e30
 
 
 class Likelihood:
@@ -58,59 +55,54 @@ class Likelihood:
         if n_steps is not None:
             check_count("n_steps", n_steps, high=10**8)
         machine.problem.check_finite()
-        problem = self._free = free_problem(machine)
-        if method == "exact":
-            check_exact(problem)
-        elif method in _PAPERS and (problem.gamma > 0 or machine.kinds):
-            raise InputError(
-                "AIS is classical, and for binary units. Where gamma > 0, or units are of other"
-                " kinds, use method='auto' or 'exact'."
-            )
-        # In a transverse field, sampling gives only a bound, which serves only a fit's reports.
-        at_any_cost = problem.gamma > 0 and effort is LIKELIHOOD
-        cheap = np.isfinite(exact_cost(problem)) if at_any_cost else effort.enumerates(problem)
         self.machine, self.seed, self.method, self.n_steps = machine, seed, method, n_steps
-        self.exact = method == "exact" or (method not in _PAPERS and cheap)
+        self._chains = chains
         self._effort = effort if method in _PAPERS else replace(effort, fixed=n_steps)
-        self._chains, self._clamp = chains, machine.visible_clamp()
-        any_row = self._clamp.apply(machine.problem, np.zeros((1, 1, machine.n_visible)))
-        self._rows_exact = self.exact or EACH_ROW.enumerates(any_row)
+        self._is_quantum, is_final = machine.problem.gamma > 0, effort is LIKELIHOOD
+        # In a transverse field, sampling gives only a bound, which serves only a fit's reports.
+        n_sweeps = _AT_ANY_COST if self._is_quantum and is_final else effort.usual
+        is_cheap = method not in _PAPERS and enumerates(self._free.target, n_sweeps)
+        self.exact = method == "exact" or is_cheap
+        if self.exact:
+            self._free.target.check_exact()
+        row = given_any_row(machine).target
         # Where hidden units form no layers, as on a chip's graph, mean field is many nats low.
-        frustrated = (
-            effort is LIKELIHOOD and len(any_row.graph.colours) > 2 and method != "mean-field"
-        )
-        wanted = method == "annealing" or frustrated
-        self._rows_annealed = wanted and not (self._rows_exact or problem.gamma > 0)
+        is_frustrated = is_final and len(row.problem.graph.colours) > 2 and method != "mean-field"
+        self._rows_exact = self.exact or enumerates(row, EACH_ROW.usual)
+        self._rows_annealed = (method == "annealing" or is_frustrated) and not self._is_quantum
         self._annealed: Estimate | None = None
 
+    @property
+    def _free(self) -> Conditioned:
+        """Made anew, since a model that keeps this may be pickled, or shared by threads."""
+        return unconditioned(self.machine)
+
     def per_row(self, rows: Rows) -> Array:
-        """Missing cells are summed out."""
-        draws, holed = self._unnormalised(rows)
-        if not holed.converged:
+        """Missing values are marginalised."""
+        log_z, sampled = self._unnormalised(rows)
+        if not sampled.converged:
             warn_of_disagreement("The scores of single rows", "a few tenths of a nat")
-        return draws.mean(axis=0) - self._log_z(rows, warn=True).value
+        return log_z.mean(axis=0) - self._log_z(rows, warn=True).value
 
     def mean(self, rows: Rows, warn: bool = True) -> Estimate:
-        (draws, holed), found = self._unnormalised(rows), self._log_z(rows, warn)
-        draws = np.average(draws, axis=1, weights=rows.weights)
-        found = replace(found, value=float(draws.mean() - found.value))
-        if holed.stderr:
-            summed = "each row" if self._rows_annealed else "missing cells"
+        (log_z, sampled), found = self._unnormalised(rows), self._log_z(rows, warn)
+        means = np.average(log_z, axis=1, weights=rows.weights)
+        found = replace(found, value=float(means.mean() - found.value))
+        if sampled.stderr:
+            which = "each row" if self._rows_annealed and not self._rows_exact else "missing cells"
             found = replace(
                 found,
-                stderr=float(np.hypot(found.stderr, holed.stderr)),
-                method=f"{found.method}; {summed} by {holed.method}",
-                converged=found.converged and holed.converged,
+                stderr=float(np.hypot(found.stderr, sampled.stderr)),
+                method=f"{found.method}; {which} by {sampled.method}",
+                converged=found.converged and sampled.converged,
             )
-        quantum = self.machine.problem.gamma > 0
-        if not self.exact and (quantum or not (self._rows_exact or self._rows_annealed)):
-            kind = "Golden-Thompson" if quantum else "mean-field"
-            found = replace(
-                found, method=f"{kind} lower bound, ln Z by {found.method}", bound="lower"
-            )
-        if len(draws) > 1:
-            stderr = float(np.hypot(found.stderr, draws.std(ddof=1) / np.sqrt(len(draws))))
-            method = f"{found.method}; average over {len(draws)} binarisations of grey values"
+        if not self.exact and (self._is_quantum or sampled.bound):
+            kind = "Golden-Thompson" if self._is_quantum else "mean-field"
+            method = f"{kind} lower bound, ln Z by {found.method}"
+            found = replace(found, method=method, bound="lower")
+        if len(means) > 1:
+            stderr = float(np.hypot(found.stderr, means.std(ddof=1) / np.sqrt(len(means))))
+            method = f"{found.method}; average over {len(means)} binarisations of grey values"
             found = replace(found, stderr=stderr, method=method)
         return found
 
@@ -122,96 +114,74 @@ class Likelihood:
             papers = self._forward[0] if self.method == "ais" else self._reverse(rows)
             found = reconciled(papers, found, 0.0)
         if warn and not found.converged:
-            warn_of_disagreement(
-                f"The likelihood by {found.method}", f"about {found.stderr:.2g} nats"
-            )
+            subject = f"The likelihood by {found.method}"
+            warn_of_disagreement(subject, f"about {found.stderr:.2g} nats")
         return found
 
     @cached_property
-    def _spectrum(self) -> Spectrum:
-        return Spectrum(self.machine.problem)
-
-    @cached_property
     def _exact_log_z(self) -> Estimate:
-        problem = self._free
-        diagonalised = problem.gamma > 0 and problem.graph.n_edges > 0
-        log_z = self._spectrum.log_z if diagonalised else exact_log_z(problem)
-        return Estimate(float(log_z[0]), 0.0, "exact")
+        free = self._free
+        if self._is_quantum:  # as a measurement of nothing, it shares the rows' diagonalisation
+            nothing = np.full((1, self.machine.n_visible), np.nan)
+            (free,) = condition(self.machine, nothing, measured=True)
+        return Exact(free.target).log_z.row(0)
 
     def _anneal(self, rows: Rows) -> Estimate:
-        machine, rng = self.machine, stream(self.seed, "ln Z")
-        visible = 2 * rows.take(rng.permutation(rows.n_rows)[:N_CHAINS]) - 1
-        hints = hints_for(machine, self._chains, visible, rng)
-        target = max(0.05, 0.002 * n_enumerated(self._free))
-        return annealed_log_z(Path.of(machine), hints, self._effort, target, rng)[0]
+        target, rng = self._free.target, stream(self.seed, "ln Z")
+        values = 2 * rows.take(rng.permutation(rows.n_rows)[:N_CHAINS]) - 1
+        near = typical_states(self._free, self._chains, rng, values)
+        effort = replace(self._effort, tolerance=max(0.05, 0.002 * target.n_retained), usual=0)
+        return solve(target, effort, rng, lambda: near).log_z.row(0)
 
     @cached_property
     def _forward(self) -> tuple[Estimate, int]:
-        machine = self.machine
-        return forward_ais(
-            machine.problem, machine.base_fields, stream(self.seed, "ln Z"), self.n_steps
-        )
+        path = path_to(self._free.target, may_collapse=False)
+        return forward_ais(path, stream(self.seed, "ln Z"), self.n_steps)
 
     def _reverse(self, rows: Rows) -> Estimate:
         machine, rng = self.machine, stream(self.seed, "reverse AIS")
         chosen = np.resize(rng.permutation(rows.n_rows), N_CHAINS)
-        visible = draw_spins(with_draws(machine, 2 * rows.take(chosen) - 1, rng), rng)
-        hidden = Annealer(n_reads=1).draw(self._clamp.apply(machine.problem, visible[None]), rng)
-        starts = self._clamp.fill(visible, hidden.spins[:, 0])
-        n_steps = self.n_steps or self._forward[1]
-        return reverse_ais(machine.problem, machine.base_fields, starts, rng, n_steps)
+        values = with_draws(machine, 2 * rows.take(chosen) - 1, rng)
+        (given,) = condition(machine, draw_spins(values, rng) if rows.is_grey else values)
+        hidden = Annealer(n_reads=1).read_from(given.target, {}, rng)[0].spins[:, 0]
+        starts = self._free.states_in(given.whole(hidden))
+        path = path_to(self._free.target, may_collapse=False)
+        return reverse_ais(path, starts, rng, self.n_steps or self._forward[1])
 
     def _unnormalised(self, rows: Rows) -> tuple[Array, Estimate]:
-        """ln Z clamped to each row, as (binarisations, rows); and the error of sampled rows."""
-        score, sampled = self._row_scorer(), list[Estimate]()
-        errors = list[float]()
+        """ln Z given each row, as (binarisations, rows); and the error and bound of their mean."""
+        found, errors, rng = list[Estimates](), list[Array](), stream(self.seed, "rows")
 
-        def with_holes(spins: Array, shares: Array) -> Array:
-            if not (holed := np.isnan(spins).any(axis=1) | self._rows_annealed).any():
-                return score(spins)
-            log_z = np.empty(len(spins))
-            if not holed.all():
-                log_z[~holed] = score(spins[~holed])
-            found = holed_log_z(self.machine, spins[holed], self.method == "exact", self.seed)
-            log_z[holed] = [row.value for row in found]
-            sampled.extend(found)
-            errors.extend(shares[holed] * [row.stderr for row in found])
-            return log_z
+        def solver(part: Conditioned) -> Posterior:
+            is_measured = part.target.measured is not None
+            if self.method == "exact" or is_measured or (part.sees_all and self._rows_exact):
+                return Exact(part.target)
+            if part.sees_all and not self._rows_annealed:
+                return MeanField(part.target)
+            return solve(part.target, EACH_ROW, rng)
 
-        plain = rows.is_binary or self.machine.kinds is not None
+        def log_z(values: Array, shares: Array) -> Array:
+            each = np.empty(len(values))
+            for part in condition(self.machine, values, solver=solver, measured=self.exact):
+                found.append(solver(part).log_z)
+                each[part.rows] = found[-1].value
+                errors.append(shares[part.rows] * found[-1].stderr)
+            return each
+
         chunks = [
-            [with_holes(draw, shares) for draw in _binarisations(chunk, self.seed, plain)]
+            [log_z(values, shares) for values in _binarisations(chunk, self.seed, rows.is_grey)]
             for chunk, shares in tracked("Rows", rows.parts(), rows.n_chunks)
         ]
-        draws: Array = np.concatenate(chunks, axis=1)
-        stderr = float(np.linalg.norm(errors)) / len(draws)
-        return draws, Estimate(0.0, stderr, METHOD, all(row.converged for row in sampled))
-
-    def _row_scorer(self) -> Callable[[Array], Array]:
-        problem = self.machine.problem
-        if problem.gamma > 0 and self.exact and problem.graph.n_edges:
-            marginal = self._spectrum.probabilities.reshape(-1, 2**self.machine.n_visible).sum(
-                axis=0
-            )
-            return lambda spins: np.log(marginal[states_of(spins)]) + self._spectrum.log_z
-        if problem.gamma > 0 and not problem.graph.n_edges:
-            raise InputError("A quantum machine needs at least one coupling to be scored.")
-        # Dropping gamma can only lower ln Z, so the classical mean field still gives a bound.
-        machine, visible = self.machine, self._clamp.held
-        bound = partial(mean_field_log_z, start=machine.centre[self._clamp.free])
-        log_z = exact_log_z if self._rows_exact else bound
-
-        def score(values: Array) -> Array:
-            spins = values / machine.scales[visible] if machine.kinds else values
-            own = machine.own_energies(visible, spins) if machine.kinds else 0
-            return log_z(self._clamp.apply(problem, spins[None])) - own
-
-        return score
+        all_rows: Array = np.concatenate(chunks, axis=1)
+        stderr = float(np.linalg.norm(np.concatenate(errors)))
+        converged = all(part.converged for part in found)
+        bound = next((part.bound for part in found if part.bound), None)
+        return all_rows, Estimate(0.0, stderr / len(all_rows), METHOD, converged, bound)
 
 
-def _binarisations(chunk: Array, seed: int, is_binary: bool) -> Iterator[Array]:
+def _binarisations(chunk: Array, seed: int, is_grey: bool) -> Iterator[Array]:
     """Spins drawn from grey values. A row's draws depend on that row and the seed alone."""
-    if is_binary:
+    if not is_grey:
         yield 2 * chunk - 1
         return
     keys = [zlib.crc32(row.astype(np.float32).tobytes()) for row in chunk]
@@ -223,7 +193,7 @@ def _binarisations(chunk: Array, seed: int, is_binary: bool) -> Iterator[Array]:
 
 def independent_baseline(train: Rows, test: Rows) -> Estimate:
     """The mean log-likelihood of `test` under independent units, add-one smoothed on `train`."""
-    kinds = train.kinds or Kinds.of([BINARY] * train.width)
+    kinds = padded(train.kinds, train.width)
     n_seen, sums, squares = (
         train.n_counted
         * sum(

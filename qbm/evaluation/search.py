@@ -4,44 +4,49 @@ from dataclasses import replace
 
 import numpy as np
 
-from qbm.evaluation.path import NarrowPath, Path
 from qbm.ising import Array
-from qbm.samplers.jumps import Proposals
-from qbm.samplers.summed_marginal import marginal_of
+from qbm.montecarlo import Target
+from qbm.montecarlo.mixture import Mixture
+from qbm.montecarlo.paths import Path
 
 _QUENCH_SWEEPS = 6
 
 
-def quench(path: Path, n_scouts: int, rng: np.random.Generator) -> Array:
-    """States (batch, n_scouts, n_spins) after a few cold sweeps from random starts.
+def _classical(path: Path) -> Target:
+    problem = path.problem
+    return type(path.target)(replace(problem, gamma=0.0)) if problem.gamma else path.target
 
-    The starts are random in the kept spins, since the summed ones would outvote them and lead
-    every scout into the same basin. They range from uniform spins to draws of the base.
+
+def quench(path: Path, n_quenches: int, rng: np.random.Generator) -> Array:
+    """States (batch, n_quenches, n_spins) after a few cold sweeps from random starts.
+
+    The starts are random in the retained spins, since the marginalised ones would outvote them and
+    lead every chain into the same basin. They range from uniform spins to draws of the base.
     """
-    marginal = marginal_of(replace(path.problem, gamma=0.0))
-    starts = path.hot(n_scouts, rng, np.linspace(0, 1, n_scouts))[:, :, 0]
-    kept = starts.reshape(-1, 1, starts.shape[2])[..., marginal.kept]
-    if marginal.is_narrow and not isinstance(path, NarrowPath):  # this path's sweeps are pinned
-        kept, _ = marginal.swept(kept, np.linspace(0, 1, 4 * _QUENCH_SWEEPS) ** 2, rng, None)
-    whole = marginal.completed(kept, marginal.weigh(kept)[1], rng).reshape(starts.shape)
-    return settled(path, whole, rng)
+    target = _classical(path)
+    starts = path.hot(n_quenches, rng, np.linspace(0, 1, n_quenches))[:, :, 0]
+    retained = starts.reshape(-1, 1, starts.shape[2])[..., target.retained]
+    if target.is_narrow and not target.needs_collapse(path.sweeper, True):  # its sweeps are pinned
+        powers = np.linspace(0, 1, 4 * _QUENCH_SWEEPS) ** 2
+        retained, _ = target.collapsed_gibbs(retained, powers, rng, None)
+    return settled(path, target.completed(target.weigh(retained), rng).reshape(starts.shape), rng)
 
 
 def settled(path: Path, spins: Array, rng: np.random.Generator) -> Array:
     return path.advance(path.stretched(spins), np.ones(_QUENCH_SWEEPS), rng)[0][:, :, 0]
 
 
-def lowest_and_apart(path: Path, found: Array, n_chosen: int) -> tuple[Array, Array]:
+def best_centres(path: Path, found: Array, n_chosen: int) -> tuple[Array, Array]:
     """Which of `found` (batch, n, n_spins) serve best as centres, and ln p* (batch, n) of all.
 
-    Each next one is the state that the jumps to those before it serve worst, where p* / q is
-    largest. So the likeliest comes first, and its near copies come last.
+    A greedy cover: it begins with the likeliest state, and then adds the one with the largest
+    p* / q, where q is its probability under the best of the components chosen so far.
     """
-    marginal, (batch, n_found, n_spins) = marginal_of(replace(path.problem, gamma=0.0)), found.shape
+    target, (batch, n_found, n_spins) = _classical(path), found.shape
     flat = found.reshape(-1, n_spins)
-    kept, rows = flat[:, None, marginal.kept], np.arange(batch)
-    log_p = marginal.weigh(kept)[0].reshape(batch, n_found)
-    log_q = Proposals(marginal, flat, 1).log_each(kept)
+    retained, rows = flat[:, None, target.retained], np.arange(batch)
+    log_p = target.weigh(retained).log_p.reshape(batch, n_found)
+    log_q = Mixture(target, target.fields_on_retained(flat, 1)).log_components(retained)
     chosen = [log_p.argmax(axis=1)]
     needs = np.full(log_p.shape, np.inf)
     for _ in range(min(n_chosen, n_found) - 1):

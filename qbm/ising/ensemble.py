@@ -35,9 +35,6 @@ class Moments(NamedTuple):
 
 
 class Ensemble(Protocol):
-    @property
-    def problem(self) -> Problem: ...
-
     def moments(self, row_weights: Array) -> Moments: ...
 
 
@@ -220,6 +217,8 @@ class Independent:
     means: Array
 
     def moments(self, row_weights: Array) -> Moments:
+        if not np.count_nonzero(row_weights):  # only the means are wanted
+            return Moments(self.means, np.zeros(self.problem.couplings.shape))
         return Moments(self.means, pair_sums(self.problem, self.means, row_weights))
 
     def draw(self, n_reads: int, rng: np.random.Generator) -> Array:

@@ -65,6 +65,11 @@ class Estimates(Estimate):
     value: Any
     stderr: Any
 
+    def row(self, index: int) -> Estimate:
+        """One entry of arrays with one axis."""
+        value, stderr = float(self.value[index]), float(self.stderr[index])
+        return Estimate(value, stderr, self.method, self.converged, self.bound)
+
     def __getitem__(self, index: int) -> Any:
         return (self.value, self.stderr)[index]
 

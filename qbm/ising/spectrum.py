@@ -21,10 +21,6 @@ def spins_of(states: Array, n_spins: int) -> Array:
     return (2 * (states[..., None] >> np.arange(n_spins) & 1) - 1).astype(np.int8)
 
 
-def states_of(spins: Array) -> Array:
-    return (spins > 0) @ (1 << np.arange(spins.shape[-1]))
-
-
 def _flips(n_spins: int) -> tuple[Array, Array]:
     """The places (2^n, n) of the elements of sum_i sigma^x_i."""
     states = np.arange(2**n_spins)[:, None]
@@ -70,9 +66,9 @@ class Spectrum:
         states, flipped = _flips(problem.n_spins)
         log_z, probabilities, transverse = [], [], []
         for matrices in _hamiltonians(problem):
-            levels, vectors = _diagonalised(np.linalg.eigh, matrices)
-            log_z.append(scipy.special.logsumexp(-levels, axis=1))
-            root = vectors * np.exp(-(levels + log_z[-1][:, None]) / 2)[:, None]
+            energies, vectors = _diagonalised(np.linalg.eigh, matrices)
+            log_z.append(scipy.special.logsumexp(-energies, axis=1))
+            root = vectors * np.exp(-(energies + log_z[-1][:, None]) / 2)[:, None]
             density = root @ root.swapaxes(1, 2)
             probabilities.append(np.einsum("bii->bi", density).copy())
             transverse.append(density[:, states, flipped].sum(axis=1))
@@ -82,8 +78,8 @@ class Spectrum:
 
     @staticmethod
     def log_z_alone(problem: Problem) -> Array:
-        levels = (_diagonalised(np.linalg.eigvalsh, part) for part in _hamiltonians(problem))
-        return np.concatenate([scipy.special.logsumexp(-part, axis=1) for part in levels])
+        energies = (_diagonalised(np.linalg.eigvalsh, part) for part in _hamiltonians(problem))
+        return np.concatenate([scipy.special.logsumexp(-part, axis=1) for part in energies])
 
     def moments(self, row_weights: Array) -> Moments:
         basis, weights = _basis(self.problem), self.probabilities * row_weights[:, None]
@@ -97,19 +93,21 @@ class Spectrum:
 def likelihood_derivatives(problem: Problem, visible: Array) -> tuple[Moments, float]:
     """The derivatives of -mean ln P(v) by the fields and couplings, and by gamma, for one row.
 
-    P(v) = Tr(Pi_v exp(-H)) / Z, where Pi_v projects the first spins onto a row of `visible`.
-    In the eigenbasis, the derivative of exp(-H) is the change of H times the divided differences
-    of exp(-x) between the levels. The result is Tr(G dH) for one matrix G.
+    P(v) = Tr(Pi_v exp(-H)) / Z, where Pi_v projects the first spins onto a row of `visible`,
+    which is 0 where nothing was measured. In the eigenbasis, the derivative of exp(-H) is the
+    change of H times the divided differences of exp(-x) between the eigenvalues. The result is
+    Tr(G dH) for one matrix G.
     """
-    levels, vectors = _diagonalised(np.linalg.eigh, next(_hamiltonians(problem))[0])
-    levels = levels - levels[0]
-    n_outcomes, boltzmann = 2 ** visible.shape[1], np.exp(-levels)
+    energies, vectors = _diagonalised(np.linalg.eigh, next(_hamiltonians(problem))[0])
+    energies = energies - energies[0]
+    n_outcomes, boltzmann = 2 ** visible.shape[1], np.exp(-energies)
     traces = (vectors**2 @ boltzmann).reshape(-1, n_outcomes).sum(axis=0)
-    shares = np.bincount(states_of(visible), minlength=n_outcomes) / len(visible)
-    ratios = np.divide(shares, traces, out=np.zeros(n_outcomes), where=shares > 0)
-    projector = (vectors.T * np.resize(ratios, len(levels))) @ vectors
+    outcomes = spins_of(np.arange(n_outcomes), visible.shape[1]).astype(float)
+    matches = visible @ outcomes.T == np.abs(visible).sum(axis=1, keepdims=True)
+    ratios = (1 / (matches @ traces)) @ matches / len(visible)
+    projector = (vectors.T * np.resize(ratios, len(energies))) @ vectors
     differences = np.maximum.outer(boltzmann, boltzmann) * scipy.special.exprel(
-        -abs(levels[:, None] - levels)
+        -abs(energies[:, None] - energies)
     )
     in_eigenbasis = projector * differences - np.diag(boltzmann / boltzmann.sum())
     matrix = problem.beta * vectors @ in_eigenbasis @ vectors.T

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -39,7 +39,8 @@ class Clamp:
     def __init__(self, graph: Graph, held: Array | Sequence[int]) -> None:
         held, is_held = np.asarray(held), np.zeros(graph.n_spins, bool)
         if held.ndim == 1 and (held.dtype.kind in "iu" or not held.size):
-            is_held = np.isin(np.arange(graph.n_spins), held := held.astype(int))
+            held = held.astype(int)
+            is_held = np.isin(np.arange(graph.n_spins), held)
         if is_held.sum() != held.size:
             raise InputError(f"held must list different spins from 0 to {graph.n_spins - 1}.")
         self.whole, self.held, self.free = graph, held, np.flatnonzero(~is_held)
@@ -79,8 +80,17 @@ class Clamp:
 
     def slopes(self, model: Problem, values: Array, means: Array, weights: Array) -> Array:
         """The derivatives of sum_r weights_r F_r by `values`: the mean fields on those spins."""
-        spins = self.fill(values, means.reshape(*weights.shape, len(self.free)))
+        spins = self.fill(values, means.reshape(*weights.shape, means.shape[-1]))
         return weights[..., None] * model.local_fields(spins, self.held)
+
+    def spelt_out(self, values: Array) -> tuple["Clamp", Array]:
+        """A plain clamp, and a row of its values for each problem."""
+        return self, values
+
+
+@lru_cache(maxsize=16)
+def first_spins(graph: Graph, n_held: int) -> Clamp:
+    return Clamp(graph, np.arange(n_held))
 
 
 class EachChoice(Clamp):
@@ -123,9 +133,14 @@ class EachChoice(Clamp):
         places = np.full((2, self.whole.n_spins), -1)
         for own, spins in zip(places, (self._choices, self.free), strict=True):
             own[spins] = np.arange(len(spins))
-        graph, edges = self.whole.subgraph(involved := places.max(axis=0) >= 0)
+        involved = places.max(axis=0) >= 0
+        graph, edges = self.whole.subgraph(involved)
         choices, free = places[:, involved][:, graph.edges].max(axis=2)
         return edges[choices >= 0], choices[choices >= 0], free[choices >= 0]
+
+    def spelt_out(self, values: Array) -> tuple[Clamp, Array]:
+        rows = self._all_off(values)[:, :, None] + self._rises[0][:, self.held]
+        return Clamp(self.whole, self.held), rows.reshape(len(values), -1, len(self.held))
 
     def _all_off(self, values: Array) -> Array:
         off = np.full((*values.shape[:2], *self.per_row), self._off, values.dtype)

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, field, replace
 
+import networkx as nx
 import numpy as np
 
 from qbm.ising import Array, Graph, LayeredGraph, Problem
 from qbm.ising.graph import check_size, graph_from_state, graph_state
-from qbm.ising.kinds import Kinds
-from qbm.models.clamping import Clamp
+from qbm.ising.kinds import Kinds, padded
+from qbm.ising.networks import in_unit_order, index_graph
+from qbm.models.clamping import Clamp, first_spins
+from qbm.montecarlo.paths import base_fields
 from qbm.support.errors import check_count, check_number
 from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State
@@ -55,14 +58,16 @@ class Machine:
 
     @classmethod
     def random(
-        cls, graph: Graph | tuple[int, ...], n_visible: int | None = None,
+        cls, graph: Graph | nx.Graph | tuple[int, ...], n_visible: int | None = None,
         weight_scale: float = 0.05, random_state: RandomState = None,
     ) -> "Machine":  # fmt: skip
         """No fields, and 0/1 weights of the spread `weight_scale`.
 
-        `graph` may be the sizes of layers, visible first. On any other graph, all spins are seen
-        unless `n_visible` says how many.
+        `graph` may be the sizes of layers, visible first. On any other graph, ours or networkx's,
+        all spins are seen unless `n_visible` says how many of the first are.
         """
+        if isinstance(graph, nx.Graph):
+            graph = index_graph(graph, in_unit_order(graph))
         if not isinstance(graph, Graph):
             for size in graph or (None,):
                 check_count("The size of a layer", size)
@@ -82,6 +87,30 @@ class Machine:
         return self.problem.graph
 
     @property
+    def is_layered(self) -> bool:
+        """Whether the visible units are the first of two or more layers."""
+        graph = self.graph
+        return isinstance(graph, LayeredGraph) and graph.sizes[0] == self.n_visible < graph.n_spins
+
+    @property
+    def visible_kinds(self) -> Kinds:
+        """`kinds`, also where they are all binary."""
+        return padded(self.kinds, self.n_visible)
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """All that training may change, under the names of a `Gradient`'s parts."""
+        problem = self.problem
+        biases = {"fields": problem.fields[0], "couplings": problem.couplings[0]}
+        return biases | {"gamma": np.array(float(problem.gamma)), "noise": self.noise}
+
+    def stepped(self, name: str, change: Array) -> "Machine":
+        """With `change` added to gamma, whose sign is a gauge, or to the noise's logarithm."""
+        if name == "gamma":
+            return self.with_gamma(abs(self.problem.gamma + change.item()))
+        return replace(self, noise=np.maximum(self.noise * np.exp(change), self.floors))
+
+    @property
     def centred_biases(self) -> Array:
         """(n_spins,): the local fields when every spin is at its centre."""
         return self.problem.local_fields(self.centre[None, None])[0, 0]
@@ -89,7 +118,7 @@ class Machine:
     @property
     def base_fields(self) -> Array:
         """(1, n_spins): independent spins with these fields have about the centre as their mean."""
-        return -np.arctanh(0.999 * self.centre)[None]
+        return base_fields(self.centre)[None]
 
     def moved(
         self, centre: Array, bias_step: Array | float, couplings: Array,
@@ -126,10 +155,8 @@ class Machine:
         """This untrained machine with units of these kinds, whose means are still the centre."""
         if kinds is None:
             return self
-        seen, fields = self.centre[: self.n_visible], self.problem.fields.copy()
-        fields[0, : self.n_visible] += (
-            kinds.fields_for(seen) - self.centred_biases[: self.n_visible]
-        )
+        visible, fields = slice(self.n_visible), self.problem.fields.copy()
+        fields[0, visible] += kinds.fields_for(self.centre[visible]) - self.centred_biases[visible]
         problem, noise = replace(self.problem, fields=fields), np.ones(len(floors))
         return replace(self, problem=problem, kinds=kinds, noise=noise, floors=floors)
 
@@ -137,15 +164,14 @@ class Machine:
     def scales(self) -> Array:
         """(n_spins,): what each unit's value is divided by, to give the spin that it holds."""
         scales = np.ones(self.graph.n_spins)
-        if self.kinds:
-            scales[self.kinds.gaussian] = self.noise
+        scales[self.visible_kinds.gaussian] = self.noise
         return scales
 
     @property
     def is_gaussian(self) -> Array:
         """(n_spins,): which units are real numbers."""
         real = np.zeros(self.graph.n_spins, bool)
-        real[self.kinds.gaussian if self.kinds else []] = True
+        real[self.visible_kinds.gaussian] = True
         return real
 
     def own_energies(self, held: Array, spins: Array) -> Array:
@@ -157,9 +183,15 @@ class Machine:
         """The same machine in this transverse field."""
         return replace(self, problem=replace(self.problem, gamma=float(gamma)))
 
+    def with_beta(self, beta: float) -> "Machine":
+        """The same machine at this inverse temperature."""
+        problem = replace(self.problem, beta=float(beta))
+        problem.check_finite()
+        return self.with_problem(problem, self.centre)
+
     def visible_clamp(self) -> Clamp:
         """The clamp that holds every visible spin."""
-        return Clamp(self.graph, np.arange(self.n_visible))
+        return first_spins(self.graph, self.n_visible)
 
     def binary_parameters(self) -> tuple[Array, Array]:
         """The biases b and weights w of E = -b.x - sum w_ij x_i x_j, x in 0/1. They are read-only.
@@ -177,24 +209,11 @@ class Machine:
 
     def to_state(self) -> State:
         """As a dictionary of arrays, which `from_state` reads."""
-        problem, mixed = self.problem, State()
+        state = graph_state(self.graph) | self.parameters
+        state |= {"n_visible": np.array(self.n_visible), "centre": self.centre}
         if self.kinds:
-            mixed = {
-                "kinds": np.array(self.kinds.codes),
-                "noise": self.noise,
-                "floors": self.floors,
-            }
-        return (
-            graph_state(self.graph)
-            | mixed
-            | {
-                "n_visible": np.array(self.n_visible),
-                "fields": problem.fields[0],
-                "couplings": problem.couplings[0],
-                "gamma": np.array(float(problem.gamma)),
-                "centre": self.centre,
-            }
-        )
+            state |= {"kinds": self.kinds.codes, "floors": self.floors}
+        return state
 
     @classmethod
     def from_state(cls, state: State, graph: Graph | None = None) -> "Machine":
@@ -212,7 +231,7 @@ class Machine:
             return machine
         if state["kinds"].clip(1).sum() != machine.n_visible:
             raise ValueError("the kinds of unit do not fit the graph")
-        kinds = Kinds.of(state["kinds"])
+        kinds = Kinds.from_codes(state["kinds"])
         return replace(machine, kinds=kinds, noise=state["noise"], floors=state["floors"])
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from qbm.core.regression import DEFAULT_RATES, Regression
 from qbm.core.sampling import METHODS
-from qbm.evaluation.costs import enumerates
-from qbm.evaluation.free_energy import check_equilibrium
+from qbm.evaluation.solving import enumerates
 from qbm.ising import Problem
 from qbm.ising.networks import graph_from_settings, graph_settings, restored_label, stored_label
+from qbm.montecarlo import IsingTarget
 from qbm.rl import layouts
 from qbm.rl.agent import Agent
 from qbm.rl.machine_q import MachineQ
@@ -21,8 +21,7 @@ from qbm.samplers import Sampler, SamplerLike, resolve
 from qbm.samplers.account import Account
 from qbm.samplers.base import shown
 from qbm.samplers.budget import Purse
-from qbm.samplers.parameters import HoldsSampler
-from qbm.samplers.registry import charged_to, split_text
+from qbm.samplers.registry import check_equilibrium, split_text
 from qbm.samplers.stored import Absent
 from qbm.support.errors import check_choice, check_count, check_flag, check_number, check_positive
 from qbm.support.state import State, unnest
@@ -38,7 +37,7 @@ _EXTRA_READS = 8  # the factor for questions, which are few and deserve less noi
 
 
 @dataclass(eq=False, repr=False)
-class FreeEnergyAgent(HoldsSampler, Agent):
+class FreeEnergyAgent(Agent):
     """Q-learning with Q = -F, the free energy with an observation and an action clamped.
 
     Parameters
@@ -134,13 +133,14 @@ class FreeEnergyAgent(HoldsSampler, Agent):
         if given is None or out_of_reach:
             graph = self._layout.graph
             zeros = np.zeros((1, graph.n_spins)), np.zeros((1, graph.n_edges)), np.zeros(1)
-            exact = enumerates(Problem(graph, *zeros, gamma=self._gamma()), _SWEEPS_PER_PROBLEM)
+            target = IsingTarget(Problem(graph, *zeros, gamma=self._gamma()))
+            exact = enumerates(target, _SWEEPS_PER_PROBLEM)
             given = "exact" if exact and not counted else "sqa" if self._gamma() else "neal"
         sampler = resolve(given)
         if learning:
             sampler = self._charged(sampler, self._run.account)
         else:  # a question must not move the count of QPU time
-            sampler = charged_to(sampler, Account(), Purse())
+            sampler = sampler.charged_to(Account(), Purse())
         if isinstance(given, str) and sampler.name in _LIGHT_EFFORT:
             sampler = replace(sampler, **_LIGHT_EFFORT[sampler.name] | split_text(given)[1])
         if learning or counted:  # the bias of counting depends on the number of reads

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbm.ising import Array, Problem, Samples
+from qbm.ising import Array, Problem
+from qbm.montecarlo.target import Sweep, Sweeper
 from qbm.support.state import State
-
-Sweep = Callable[[Problem, Array, int, np.random.Generator], Samples]
 
 
 class Limits(NamedTuple):
@@ -123,6 +122,12 @@ class Abilities:
         `limits(state)` is the largest weights that it can hold, once it is calibrated.
     cost
         For a device.
+    kernels
+        If its sweeps are those of qbm's kernels, their settings.
+    weighted
+        It is a weighted population, which follows one model as it changes.
+    slow
+        A sweep takes it tens of times as long as it takes qbm's kernels.
 
     Examples
     --------
@@ -140,6 +145,14 @@ class Abilities:
     sweep: Sweep | None = None
     limits: Callable[[State], Limits | None] = _unlimited
     cost: Cost | None = None
+    kernels: Sweeper | None = None
+    weighted: bool = False
+    slow: bool = False
+
+    @property
+    def sweeper(self) -> Sweeper | None:
+        """How it carries chains along a path, if it can."""
+        return self.kernels or (Sweeper(self.sweep) if self.sweep else None)
 
     @property
     def is_device(self) -> bool:

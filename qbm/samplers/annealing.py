@@ -1,14 +1,16 @@
 """Simulated annealing in our own kernels."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from qbm.ising import Array, Problem, Samples
 from qbm.kernels.sweeps.anneal import anneal
+from qbm.montecarlo.schedule import ramp
+from qbm.montecarlo.target import Sweeper
 from qbm.samplers.abilities import Abilities
 from qbm.samplers.base import State, SweepingSampler, check_starts
-from qbm.samplers.schedule import ramp
 from qbm.support.errors import check_flag, check_positive
 
 
@@ -49,9 +51,11 @@ class Annealer(SweepingSampler):
         if self.start is not None:
             check_positive("start", self.start, high=1)
 
-    @property
+    @cached_property
     def abilities(self) -> Abilities:
-        return Abilities(starts=True, sweep=self._sweep)
+        # A subclass sweeps in its own way, and must not be credited with the kernels' work.
+        kernels = Sweeper(n_threads=self.n_threads) if type(self) is Annealer else None
+        return Abilities(starts=True, sweep=self._sweep, kernels=kernels)
 
     def read(
         self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None

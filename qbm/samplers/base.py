@@ -7,7 +7,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from qbm.ising import Array, Problem, Samples
+from qbm.montecarlo import IsingTarget, Target
 from qbm.samplers.abilities import Abilities
+from qbm.samplers.account import Account
+from qbm.samplers.budget import Purse
 from qbm.support.docstrings import inherit_entries
 from qbm.support.errors import InputError, SamplerError, check_count, check_flag
 from qbm.support.state import State, unnest
@@ -89,6 +92,74 @@ class Sampler(ABC):
     def with_reads(self, n_reads: int) -> Self:
         """The same sampler with another `n_reads`."""
         return self if n_reads == self.n_reads else replace(self, n_reads=n_reads)
+
+    # What qbm calls. A sampler of Ising problems is given a target's Ising form.
+
+    def check_converts(self) -> None:
+        """Refuse a target that is no Ising problem, if its Ising form would not serve."""
+        if self.abilities.cost or self.abilities.needs_data:
+            raise InputError(
+                f"{self} cannot sample categorical or Gaussian units as they are: their Ising form"
+                " is beyond a device's range, and has no rows to start from. Let it propose states,"
+                " with population=true, or make all units binary, with numbers='codes'."
+            )
+
+    def prepare_for(self, target: Target, rng: np.random.Generator) -> State:
+        if target.conversions():
+            self.check_converts()
+        return self.prepare(target.to_ising(), rng)
+
+    def read_from(
+        self, target: Target, state: State, rng: np.random.Generator, near: Array | None = None
+    ) -> tuple[Samples, State]:
+        reads, state = self.read(target.to_ising(), state, rng, near)
+        return target.adopted(reads), state
+
+    def source(self, target: Target) -> str:
+        """What gives the statistics of this target, in words."""
+        notes = target.conversions()
+        said = f"fresh anneals by {self}" if self.abilities.sweep else str(self)
+        return said + f" ({', '.join(notes)})" * bool(notes)
+
+    def alone(self) -> "Sampler":
+        """For separate problems, which no population can follow."""
+        return replace(self, population=None) if self.population else self
+
+    def charged_to(self, account: Account, purse: Purse | None = None) -> "Sampler":
+        """With any QPU time going to this account and, if given, this budget."""
+        return self
+
+    def as_configured(self, beta: float) -> "Sampler":
+        """With no schedule or temperature of ours that would hide its faults."""
+        return self
+
+
+class TargetSampler(Sampler):
+    """One of our own, which works on any target, and so needs no Ising form."""
+
+    def check_converts(self) -> None:
+        return
+
+    def prepare_for(self, target: Target, rng: np.random.Generator) -> State:
+        return Sampler.prepare(self, target.problem, rng)
+
+    def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
+        return self.prepare_for(IsingTarget(problem), rng)
+
+    @abstractmethod
+    def read_from(
+        self, target: Target, state: State, rng: np.random.Generator, near: Array | None = None
+    ) -> tuple[Samples, State]: ...
+
+    def read(
+        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
+    ) -> tuple[Samples, State]:
+        if not self.abilities.needs_data:
+            check_starts(self, problem, initial)
+        return self.read_from(IsingTarget(problem), state, rng, initial)
+
+    def source(self, target: Target) -> str:
+        return str(self)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,12 +15,12 @@ from dwave.samplers import (
 
 from qbm.ising import Array, Problem, Samples
 from qbm.ising.bqm import read_spins, to_bqm
+from qbm.montecarlo.schedule import ramp
 from qbm.samplers.abilities import Abilities
 from qbm.samplers.base import MAX_SWEEPS, Sampler, Stack, State, check_reads
 from qbm.samplers.calibration import Calibrated
 from qbm.samplers.cloud_guard import no_paid_calls
 from qbm.samplers.neal import Neal, neal_settings, ocean_seed
-from qbm.samplers.schedule import ramp
 from qbm.support.errors import InputError, QBMError, SamplerError, check_count, unknown
 
 _SCHEDULE_KEYS = {
@@ -94,7 +94,7 @@ class DimodCalls(Sampler):
         # Only of neal itself do we know the temperature, and that read k continues start k.
         if ours and type(self.sampler) is SimulatedAnnealingSampler and not self.parameters:
             return Neal().abilities
-        return Abilities(transverse_field=quantum)
+        return Abilities(transverse_field=quantum, slow=True)
 
     def read(
         self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
@@ -201,6 +201,9 @@ class DimodSampler(Stack):
         return Calibrated(
             inner=calls, n_reads=self.n_reads, beta=beta, track=self.track and not quantum
         )
+
+    def as_configured(self, beta: float) -> Sampler:
+        return replace(self, set_schedule=False, beta=beta, track=False).stack()
 
     def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
         """Its calls are free, so it is measured at once."""

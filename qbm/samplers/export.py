@@ -9,8 +9,7 @@ import numpy as np
 from qbm.ising import WorldLines
 from qbm.ising.bqm import from_bqm, read_spins
 from qbm.samplers.base import Sampler, State, check_starts
-from qbm.samplers.hardware.device import Device
-from qbm.samplers.registry import SamplerLike, for_reads, resolve, setting_names
+from qbm.samplers.registry import SamplerLike, configure, for_reads, resolve, setting_names
 from qbm.support.compute import working
 from qbm.support.errors import InputError
 from qbm.support.randomness import RandomState, as_seed, stream
@@ -87,9 +86,9 @@ class _Exported(dimod.Sampler):
         if not labels:
             return dimod.SampleSet.from_samples_bqm((np.empty((sampler.n_reads, 0)), []), bqm)
         initial, on_device = None, sampler.abilities.cost
-        if starts is not None and isinstance(sampler, Device) and sampler.abilities.starts:
+        if starts is not None and on_device and sampler.abilities.starts:
             initial = starts[None, : sampler.n_reads]
-            sampler = replace(sampler, n_starts=initial.shape[1])
+            sampler = resolve(configure(sampler, n_starts=initial.shape[1]))
         elif starts is not None:
             initial = np.resize(starts, (1, sampler.n_reads, len(labels)))
             check_starts(sampler, problem, initial)
@@ -120,7 +119,7 @@ class _Exported(dimod.Sampler):
             bqm.vartype,
             energies,
             info={"beta": beta, "gamma": gamma}
-            | (sampler.account.to_settings() if isinstance(sampler, Device) else {}),
+            | (sampler.account.to_settings() if hasattr(sampler, "account") else {}),
             num_occurrences=samples.counts[0].astype(int),
             sort_labels=False,
             **extra,

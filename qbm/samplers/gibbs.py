@@ -1,21 +1,19 @@
 """Block Gibbs sampling: persistent chains, and contrastive divergence."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from qbm.ising import Array, Problem, Samples
-from qbm.ising.ensemble import draw_spins
-from qbm.ising.graph import precision
-from qbm.kernels.sweeps.anneal import anneal
+from qbm.ising import Array, Samples
+from qbm.montecarlo.target import Sweeper, Target
 from qbm.samplers.abilities import Abilities
-from qbm.samplers.base import State, SweepingSampler, check_starts
-from qbm.samplers.schedule import ramp
+from qbm.samplers.base import State, SweepingSampler, TargetSampler
 from qbm.support.errors import check_count, check_flag
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gibbs(SweepingSampler):
+class Gibbs(SweepingSampler, TargetSampler):
     """`gibbs`: chains that persist from call to call, as in persistent contrastive divergence.
 
     Parameters
@@ -36,7 +34,6 @@ class Gibbs(SweepingSampler):
     """
 
     name = "gibbs"
-    abilities = Abilities(starts=True, persistent=True, proposes=False)
     n_reads: int = 128
     n_sweeps: int = 5
     burn_in: int = 100
@@ -45,24 +42,27 @@ class Gibbs(SweepingSampler):
         super().__post_init__()
         check_count("burn_in", self.burn_in, low=0)
 
-    def read(
-        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
+    @cached_property
+    def abilities(self) -> Abilities:
+        kernels = Sweeper(n_threads=self.n_threads) if type(self) is Gibbs else None
+        return Abilities(starts=True, persistent=True, proposes=False, kernels=kernels)
+
+    def read_from(
+        self, target: Target, state: State, rng: np.random.Generator, near: Array | None = None
     ) -> tuple[Samples, State]:
-        check_starts(self, problem, initial)
-        chains = state.get("chains") if initial is None else initial
-        schedule = np.ones(self.n_sweeps)
-        if chains is None:
-            schedule = np.concatenate([ramp(problem, self.burn_in), schedule])
-        chains, _ = anneal(problem, schedule, self.n_reads, rng, chains, n_threads=self.n_threads)
-        return Samples.once_each(problem, chains), {"chains": chains}
+        starts = state.get("chains") if near is None else near
+        chains = target.gibbs(
+            starts, self.n_reads, self.burn_in, self.n_sweeps, rng, self.n_threads
+        )
+        return target.adopted(Samples.once_each(target.problem, chains)), {"chains": chains}
 
 
 @dataclass(frozen=True, kw_only=True)
-class ContrastiveDivergence(SweepingSampler):
+class ContrastiveDivergence(SweepingSampler, TargetSampler):
     """`cd`: chains of `n_sweeps` sweeps from the data. It does not claim to reach equilibrium.
 
     In training there is one chain per row of the batch, whatever `n_reads` is, and `initial` may
-    hold grey values.
+    hold the means of spins.
 
     Parameters
     ----------
@@ -88,23 +88,15 @@ class ContrastiveDivergence(SweepingSampler):
         super().__post_init__()
         check_flag("probabilities", self.probabilities)
 
-    def read(
-        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
+    def read_from(
+        self, target: Target, state: State, rng: np.random.Generator, near: Array | None = None
     ) -> tuple[Samples, State]:
-        spins, n_left = initial, self.n_sweeps
-        # The kernel holds only +-1.
+        spins, n_left = near, self.n_sweeps
+        # The kernels hold only +-1.
         while spins is not None and n_left and (self.probabilities or (np.abs(spins) < 1).any()):
-            spins, n_left = self._sweep_grey(problem, spins, rng), n_left - 1
+            spins = target.reconstructed(spins, self.probabilities, rng)
+            n_left -= 1
         if spins is None or n_left:
-            n_reads = self.n_reads if spins is None else spins.shape[1]
-            spins, _ = anneal(
-                problem, np.ones(n_left), n_reads, rng, spins, n_threads=self.n_threads
-            )
-        return Samples.once_each(problem, spins), state
-
-    def _sweep_grey(self, problem: Problem, start: Array, rng: np.random.Generator) -> Array:
-        spins = start.astype(precision(start))
-        for k, colour in enumerate(problem.graph.colours):
-            means = np.tanh(-problem.beta * problem.local_fields(spins, colour))
-            spins[..., colour] = means if k and self.probabilities else draw_spins(means, rng)
-        return spins
+            n_chains = self.n_reads if spins is None else spins.shape[1]
+            spins = target.gibbs(spins, n_chains, 0, n_left, rng, self.n_threads)
+        return target.adopted(Samples.once_each(target.problem, spins)), state

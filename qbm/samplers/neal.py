@@ -1,7 +1,7 @@
 """D-Wave's simulated annealer, set to draw Boltzmann samples and not to optimise."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from dwave.samplers import SimulatedAnnealingSampler  # the class that `neal` ex
 from qbm.ising import Array, Problem
 from qbm.ising.bqm import read_spins, to_bqm
 from qbm.kernels.sweeps.chunks import sweep_work
+from qbm.samplers.abilities import Abilities
 from qbm.samplers.annealing import Annealer
 from qbm.support.threads import Watch, map_threads, must_stop, thread_count
 
@@ -49,6 +50,10 @@ class Neal(Annealer):
 
     name = "neal"
     n_reads: int = 64
+
+    @cached_property
+    def abilities(self) -> Abilities:
+        return Abilities(starts=True, sweep=self._sweep, slow=True)
 
     def _run(
         self, problem: Problem, schedule: Array, n_reads: int, rng: np.random.Generator,

@@ -5,43 +5,40 @@ persistent chain cannot change its mode at all. So at each step the chains are
 
 1. reweighted by p*_new / p*_old, as in population annealing with training as the schedule;
 2. resampled, once the effective sample size is under half their number;
-3. offered jumps under a Metropolis test, to states near the data, fresh anneals and scouts,
-   and where few are accepted and a wide layer pins the narrow one, single flips of that;
+3. offered the `MOVES`, with the data, fresh anneals and quenched states as the centres of jumps;
 4. swept at the model's temperature.
 
-Scouts are the likeliest states reached so far by a few sweeps from random starts. A wide model can
-grow a mode that holds no data and that is born cold, so that no anneal ends in it. Unseen, it would
-come to hold all the probability.
+The quenched states are the likeliest reached so far by a few sweeps from random starts. A wide
+model can grow a mode that holds no data and that is born cold, so that no anneal ends in it.
+Unseen, it would come to hold all the probability.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
-from qbm.ising import Array, Problem, Samples, WorldLines
-from qbm.ising.ensemble import Averages, draw_spins, normalised, resample
-from qbm.ising.summed import Summed
+from qbm.ising import Array, Samples, WorldLines
+from qbm.ising.ensemble import draw_spins
+from qbm.montecarlo import Chains, Guide, Target
+from qbm.montecarlo.moves import moved
 from qbm.samplers.abilities import Abilities, Cost, Plan
+from qbm.samplers.account import Account
 from qbm.samplers.annealing import Annealer
-from qbm.samplers.base import MAX_READS, MAX_SWEEPS, Sampler, State
-from qbm.samplers.jumps import Chains, jump
-from qbm.samplers.marginal import Marginal
+from qbm.samplers.base import MAX_READS, MAX_SWEEPS, Sampler, State, TargetSampler
+from qbm.samplers.budget import Purse
 from qbm.samplers.quantum_annealing import QuantumAnnealer
-from qbm.samplers.summed_marginal import marginal_of
-from qbm.samplers.summed_samplers import BlockGibbs
 from qbm.support.errors import InputError, check_count
 from qbm.support.state import nest, unnest
 
 _MOST_DATA_CENTRES = 128
-_N_SCOUTS_SENT, _N_SCOUTS_KEPT = 64, 16
+_N_QUENCHES, _N_QUENCHED_KEPT = 64, 16
 _SETTLING_SWEEPS = 2
-_STUCK = 0.1  # the share of accepted jumps under which single flips are offered as well
-_MEMORY = 0.95  # of the figures in the history: about twenty steps
+_CLASSICAL, _QUANTUM = Annealer(start=1.0), QuantumAnnealer(start=1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Population(Sampler):
+class Population(TargetSampler):
     """`n_reads` weighted chains, which make `n_sweeps` sweeps at each step.
 
     `initial` (1, any number, n_spins) holds states to jump to; training passes the data.
@@ -112,7 +109,7 @@ class Population(Sampler):
             return f"a population swept by {self.annealer}"
         return f"a population swept by qbm's kernels, with proposals from {self.annealer}"
 
-    @property
+    @cached_property
     def abilities(self) -> Abilities:
         inner = self.annealer.abilities if self.annealer else Abilities(transverse_field=True)
         cost = inner.cost and inner.cost._replace(plan=partial(self._plan, inner.cost))
@@ -122,6 +119,7 @@ class Population(Sampler):
             needs_data=True,
             persistent=True,
             proposes=False,
+            weighted=True,
             cost=cost,
         )
 
@@ -133,143 +131,110 @@ class Population(Sampler):
         }
         return plan._replace(**shares)
 
-    def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
-        if problem.batch > 1:
+    def source(self, target: Target) -> str:
+        if self.annealer and (notes := target.conversions(propose=True)):
+            proposer = f"{self.annealer} ({', '.join(notes)})"
+            return f"a population swept by qbm's kernels, with proposals from {proposer}"
+        return str(self)
+
+    def alone(self) -> Sampler:
+        return self.annealer.alone() if self.annealer and self.annealer.abilities.sweep else self
+
+    def charged_to(self, account: Account, purse: Purse | None = None) -> Sampler:
+        return replace(self, annealer=self.annealer and self.annealer.charged_to(account, purse))
+
+    def prepare_for(self, target: Target, rng: np.random.Generator) -> State:
+        if target.problem.batch > 1:
             raise InputError(
                 "A population follows one model as it changes, so it cannot sample a batch of"
                 " problems. Use its annealer alone."
             )
         if self.annealer is None:
-            return super().prepare(problem, rng)
-        return nest("annealer", self.annealer.prepare(problem, rng))
+            return super().prepare_for(target, rng)
+        return nest("annealer", self.annealer.prepare(target.to_ising(propose=True), rng))
 
-    def read(
-        self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
+    def read_from(
+        self, target: Target, state: State, rng: np.random.Generator, near: Array | None = None
     ) -> tuple[Samples, State]:
-        marginal, step = marginal_of(problem), int(state.get("step", 0))
+        step = int(state.get("step", 0))
         state = state | {"step": np.array(step + 1)}
-        data = np.empty((0, problem.n_spins)) if initial is None else initial[0]
+        data = np.empty((0, target.problem.n_spins)) if near is None else near[0]
         if len(data) > _MOST_DATA_CENTRES:
             data = data[rng.integers(len(data), size=_MOST_DATA_CENTRES)]
         if self.annealer and step % (self.every or _pause(state, "anneal_acceptance")) == 0:
-            state |= self._anneal(self.annealer, problem, data, state, rng)
-        if step % _pause(state, "acceptance") == 0:
-            state["scouts"] = self._scout(marginal, data, state, rng)
-        if "chains" not in state:
-            state |= self._first_chains(marginal, state, rng)
+            state |= self._anneal(self.annealer, target, data, state, rng)
+        if step % _pause(state, "acceptance") == 0 or "quenched" not in state:
+            state["quenched"] = self._quench(target, data, state, rng)
 
-        chains = Chains.weighed(marginal, state["chains"])
-        log_weights = _reweighted(state, chains)
-        weights = normalised(log_weights)
-        if (ess := 1 / (weights @ weights)) < len(weights) / 2:
-            chains = chains.take(resample(weights, len(weights), rng))
-            log_weights = np.zeros(len(weights))
-
+        chains = Chains.from_state(state, target.weigh) or self._first_chains(target, state, rng)
         anneals = state.get("anneals", data[:0])
-        centres = np.concatenate([anneals, state["scouts"], data], dtype=np.float32)
-        chains, sources, accepted = jump(marginal, chains, centres, rng)
-        _average(state, ess=ess, acceptance=np.count_nonzero(accepted) / len(accepted))
-        if n_offered := len(theirs := accepted[sources < len(anneals)]):
-            n_accepted = int(np.count_nonzero(theirs))
-            _average(state, anneal_acceptance=n_accepted / n_offered)
-            _count(state, anneal_proposals=n_offered, anneal_accepted=n_accepted)
+        centres = np.concatenate([anneals, state["quenched"], data], dtype=np.float32)
+        guide = Guide(centres, state, len(anneals))
+        effective_size = chains.effective_size
+        guide.average("shown/ess", effective_size)
+        if effective_size < len(chains.states) / 2:
+            chains = chains.resampled(rng)
+        chains = moved(target, chains, guide, rng)
 
-        if state["shown/acceptance"] < _STUCK and problem.gamma == 0 and marginal.is_narrow:
-            flipped, _ = marginal.swept(chains.spins[:, :1], np.ones(1), rng, n_threads=1)
-            chains = Chains.weighed(marginal, flipped)
+        reads = self._sweep(target, target.completed(chains, rng), self.n_sweeps, rng)
+        chains = _weighed(target, reads)._replace(log_weights=chains.log_weights)
+        reads = replace(reads, log_weights=chains.log_weights[None])
+        reads = reads.raw() if reads.for_moments else target.adopted(reads, chains)
+        return reads, state | chains.to_state()
 
-        swept = self._swept(marginal, chains, self.n_sweeps, rng)
-        chains = Chains.weighed(marginal, _slices(swept)[..., marginal.kept])
-        state |= {"chains": chains.spins, "log_p": chains.log_p, "log_weights": log_weights}
-        return _weighted(swept, marginal, chains, log_weights), state
-
-    def _sweeper(self, problem: Problem) -> Sampler:
-        if isinstance(problem, Summed):
-            return BlockGibbs()
+    def _sweeper(self, target: Target) -> Sampler:
         if self.annealer and self.annealer.abilities.sweep:
             return self.annealer
-        return QuantumAnnealer(start=1.0) if problem.gamma > 0 else Annealer(start=1.0)
+        return _QUANTUM if target.problem.gamma > 0 else _CLASSICAL
 
     def _sweep(
-        self, problem: Problem, starts: Array, n_sweeps: int, rng: np.random.Generator
+        self, target: Target, starts: Array, n_sweeps: int, rng: np.random.Generator
     ) -> Samples:
-        sweeper = self._sweeper(problem)
-        sweep = sweeper.sweep if isinstance(sweeper, BlockGibbs) else sweeper.abilities.sweep
+        sweep = self._sweeper(target).abilities.sweep
         assert sweep
-        return sweep(problem, starts[None], n_sweeps, rng)
+        return target.sweep(sweep, starts[None], n_sweeps, rng)
 
-    def _swept(
-        self, marginal: Marginal, chains: Chains, n_sweeps: int, rng: np.random.Generator
-    ) -> Samples:
-        starts = marginal.completed(chains.spins, chains.fields, rng)
-        return self._sweep(marginal.problem, starts, n_sweeps, rng)
-
-    def _first_chains(self, marginal: Marginal, state: State, rng: np.random.Generator) -> State:
-        sampler = self._sweeper(marginal.problem).with_reads(self.n_reads)
-        own = unnest("annealer", state) if self.annealer and self.annealer.abilities.sweep else {}
-        reads, _ = sampler.read(marginal.problem, own, rng)
-        chains = Chains.weighed(marginal, _slices(reads)[..., marginal.kept])
-        return {
-            "chains": chains.spins,
-            "log_p": chains.log_p,
-            "log_weights": np.zeros(self.n_reads),
-        }
+    def _first_chains(self, target: Target, state: State, rng: np.random.Generator) -> Chains:
+        sweeper = self._sweeper(target)
+        own = unnest("annealer", state) if sweeper is self.annealer else {}
+        reads, _ = sweeper.with_reads(self.n_reads).read(target.to_ising(propose=True), own, rng)
+        return _weighed(target, target.adopted(reads))
 
     def _anneal(
-        self,
-        annealer: Sampler,
-        problem: Problem,
-        data: Array,
-        state: State,
-        rng: np.random.Generator,
+        self, annealer: Sampler, target: Target, data: Array, state: State, rng: np.random.Generator
     ) -> State:
-        annealer = annealer.with_reads(self.n_anneals)
+        annealer, problem = annealer.with_reads(self.n_anneals), target.to_ising(propose=True)
         own = annealer.calibrate(problem, unnest("annealer", state), rng)
         limits = annealer.abilities.limits(own)
-        starts = data[None] if annealer.abilities.needs_data and len(data) else None
+        has_starts = (
+            annealer.abilities.needs_data and len(data) and data.shape[1] == problem.n_spins
+        )
         weak = limits.weakened(problem) if limits else problem
-        reads, own = annealer.read(weak, own, rng, starts)
-        anneals = reads.spins[0].repeat(reads.counts[0].astype(int), axis=0)
+        reads, own = annealer.read(weak, own, rng, data[None] if has_starts else None)
+        anneals = target.adopted(reads).spins[0].repeat(reads.counts[0].astype(int), axis=0)
         if limits:  # they are reads of another model
-            anneals = self._sweep(problem, anneals[:, None], _SETTLING_SWEEPS, rng).spins[0]
+            anneals = self._sweep(target, anneals[:, None], _SETTLING_SWEEPS, rng).spins[0]
         return nest("annealer", own) | nest("shown", unnest("shown", own)) | {"anneals": anneals}
 
-    def _scout(
-        self, marginal: Marginal, data: Array, state: State, rng: np.random.Generator
-    ) -> Array:
+    def _quench(self, target: Target, data: Array, state: State, rng: np.random.Generator) -> Array:
         """Starts range from uniform spins to ones with the data's means.
 
         They must not depend on the chains, or the Metropolis test would no longer be exact.
         """
-        means = data[:, marginal.kept].sum(axis=0) / max(len(data), 1)
-        starts = draw_spins(np.linspace(0, 1, _N_SCOUTS_SENT)[:, None, None] * means, rng)
-        reached = self._swept(marginal, Chains.weighed(marginal, starts), self.n_sweeps, rng)
-        earlier = [state[name] for name in ("scouts", "anneals") if name in state]
+        means = data[:, target.retained].sum(axis=0) / max(len(data), 1)
+        starts = draw_spins(np.linspace(0, 1, _N_QUENCHES)[:, None, None] * means, rng)
+        reached = self._sweep(
+            target, target.completed(target.weigh(starts), rng), self.n_sweeps, rng
+        )
+        earlier = [state[name] for name in ("quenched", "anneals") if name in state]
         found = np.concatenate([reached.spins[0], *earlier])
-        log_p = marginal.weigh(found[:, None, marginal.kept])[0]
-        return found[np.unique(-log_p, return_index=True)[1][:_N_SCOUTS_KEPT]]
+        log_p = target.weigh(found[:, None, target.retained]).log_p
+        return found[np.unique(-log_p, return_index=True)[1][:_N_QUENCHED_KEPT]]
 
 
-def _reweighted(state: State, chains: Chains) -> Array:
-    return state["log_weights"] + chains.log_p - state["log_p"]
-
-
-def _weighted(swept: Samples, marginal: Marginal, chains: Chains, log_weights: Array) -> Samples:
-    """The fields on the summed spins are at hand, and so their conditional means cost little."""
-    problem, log_weights = marginal.problem, log_weights[None]
-    if swept.for_moments:
-        return replace(swept, log_weights=log_weights).raw()
-    if problem.gamma > 0 or chains.spins.shape[1] > 1 or isinstance(problem, Summed):
-        return replace(swept, log_weights=log_weights)
-    means = np.tanh(np.float32(-problem.beta) * chains.fields[:, 0])
-    values = marginal.joined(chains.spins[:, 0], means)[None]
-    smooth = Averages(problem, values, normalised(log_weights))
-    return Samples(problem, swept.spins, swept.counts, log_weights=log_weights, for_moments=smooth)
-
-
-def _slices(samples: Samples) -> Array:
-    """(n_reads, n_slices, n_spins)."""
-    return samples.slices[0] if isinstance(samples, WorldLines) else samples.spins[0, :, None]
+def _weighed(target: Target, reads: Samples) -> Chains:
+    states = reads.slices[0] if isinstance(reads, WorldLines) else reads.spins[0, :, None]
+    return target.weigh(states[..., target.retained])
 
 
 def _pause(state: State, acceptance: str) -> int:
@@ -278,12 +243,17 @@ def _pause(state: State, acceptance: str) -> int:
     return next((n for n in (8, 16) if n * share >= 0.75), 32)
 
 
-def _average(state: State, **figures: float) -> None:
-    for name, value in figures.items():
-        before = float(state.get(f"shown/{name}", value))
-        state[f"shown/{name}"] = np.array(value + _MEMORY * (before - value))
+def proposed_states(population: Sampler, target: Target, rng: np.random.Generator) -> Array:
+    """States (n, n_spins) from one call of its annealer or, if it has none, from quenches."""
+    state = population.read_from(target, population.prepare_for(target, rng), rng)[1]
+    return state.get("anneals", state["quenched"])
 
 
-def _count(state: State, **counts: int) -> None:
-    for name, count in counts.items():
-        state[f"shown/{name}"] = np.array(int(state.get(f"shown/{name}", 0)) + count)
+def kept_states(target: Target, state: State, rng: np.random.Generator) -> Array:
+    """Equally weighted states (n, n_spins) from any sampler's `state`: none if it kept none."""
+    if chains := Chains.from_state(state, target.weigh):
+        return target.completed(chains.resampled(rng), rng)[:, 0]
+    n_spins = target.problem.n_spins  # an Ising form has these spins first
+    if "replicas" in state:
+        return state["replicas"][0, :, -1, :n_spins]
+    return state.get("chains", np.empty((1, 0, n_spins), np.int8))[0, :, :n_spins]

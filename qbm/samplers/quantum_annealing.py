@@ -1,34 +1,18 @@
 """Simulated quantum annealing in our own kernels."""
 
-import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from qbm.ising import Array, Problem, WorldLines
+from qbm.ising.trotter import MAX_SLICES, TOLERANCE, slices_needed
 from qbm.kernels.sweeps.world_lines import anneal_world_lines
+from qbm.montecarlo.schedule import ramp
+from qbm.montecarlo.target import Sweeper
 from qbm.samplers.abilities import Abilities
 from qbm.samplers.base import State, SweepingSampler, check_starts
-from qbm.samplers.schedule import ramp
-from qbm.support.errors import InputError, check_count, check_number, check_positive
-
-MAX_SLICES = 4096
-
-
-def trotter_error(problem: Problem, n_slices: int) -> float:
-    """A bound, to leading order, on the error of ln Z per spin in the batch's worst row.
-
-    The error is (beta tau^2 gamma / 6) <f^2 sigma^x> for tau = beta / n_slices and local field f.
-    With <sigma^x> = (gamma / D) tanh(beta D), D^2 = f^2 + gamma^2, it grows with |f|, so the
-    largest field that each spin can feel bounds it.
-    """
-    beta, gamma = problem.beta, problem.gamma
-    if gamma == 0 or problem.n_spins == 0:
-        return 0.0
-    fields = problem.largest_fields()
-    gap = np.hypot(fields, gamma)
-    worst = (fields**2 * gamma / gap * np.tanh(beta * gap)).mean(axis=1).max()
-    return float(beta**3 * gamma / 6 * worst) / n_slices**2
+from qbm.support.errors import check_count, check_number, check_positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +51,7 @@ class QuantumAnnealer(SweepingSampler):
     n_reads: int = 32
     n_sweeps: int = 30
     n_slices: int | None = None
-    tolerance: float = 0.002
+    tolerance: float = TOLERANCE
     gamma_start: float | None = None
     start: float | None = None
 
@@ -81,34 +65,27 @@ class QuantumAnnealer(SweepingSampler):
         if self.start is not None:
             check_positive("start", self.start, high=1)
 
-    @property
+    @cached_property
     def abilities(self) -> Abilities:
-        return Abilities(transverse_field=True, starts=True, sweep=self.sweep)
+        kernels = Sweeper(n_threads=self.n_threads, slices_for=self.slices_for)
+        return Abilities(transverse_field=True, starts=True, sweep=self.sweep, kernels=kernels)
 
     def slices_for(self, problem: Problem) -> int:
         """`n_slices`, or else as many as `tolerance` needs for this problem."""
-        if self.n_slices is not None:
-            return self.n_slices
-        n_slices = max(1, math.ceil(math.sqrt(trotter_error(problem, 1) / self.tolerance)))
-        if n_slices > MAX_SLICES:
-            raise InputError(
-                f"This problem needs {n_slices:,} Trotter slices, and the limit is {MAX_SLICES:,}."
-                " Lower beta or gamma, or raise the sampler's tolerance."
-            )
-        return n_slices
+        return self.n_slices or slices_needed(problem, self.tolerance)
 
     def read(
         self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
     ) -> tuple[WorldLines, State]:
         check_starts(self, problem, initial)
         starts = None if initial is None else initial[:, :, None]
-        levels = ramp(problem, self.n_sweeps, self.start)
+        fractions = ramp(problem, self.n_sweeps, self.start)
         first = 2 * problem.gamma if self.gamma_start is None else self.gamma_start
         n_falling = 2 * self.n_sweeps // 3
         gammas = np.full(self.n_sweeps, float(problem.gamma))
         gammas[:n_falling] = np.linspace(first, problem.gamma, n_falling, endpoint=False)
         slices, _ = anneal_world_lines(
-            problem, levels, gammas, self.n_reads, self.slices_for(problem), rng, starts,
+            problem, fractions, gammas, self.n_reads, self.slices_for(problem), rng, starts,
             None, self.n_threads,
         )  # fmt: skip
         return WorldLines.from_slices(problem, slices), state

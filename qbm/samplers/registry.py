@@ -11,20 +11,16 @@ from weakref import WeakKeyDictionary
 import dimod
 import numpy as np
 
-from qbm.ising.kinds import Kinds
-from qbm.samplers.account import Account
 from qbm.samplers.annealing import Annealer
 from qbm.samplers.base import Sampler
 from qbm.samplers.budget import Purse
 from qbm.samplers.dimod_sampler import DimodSampler, innermost
 from qbm.samplers.exact import Exact
 from qbm.samplers.gibbs import ContrastiveDivergence, Gibbs
-from qbm.samplers.hardware.device import Device
 from qbm.samplers.hardware.devices import DWave, StructuredSampler, Virtual, structured_part
 from qbm.samplers.neal import Neal
 from qbm.samplers.population import Population
 from qbm.samplers.quantum_annealing import QuantumAnnealer
-from qbm.samplers.summed_samplers import BlockGibbs, ThroughIsing
 from qbm.samplers.tempering import ParallelTempering
 from qbm.support.errors import InputError, unknown
 from qbm.support.settings import parse_settings
@@ -139,48 +135,10 @@ def _as_text(value: Any) -> str:
     return repr(value).lower() if value is None or isinstance(value, bool) else repr(value)
 
 
-def charged_to(sampler: Sampler, account: Account, purse: Purse | None = None) -> Sampler:
-    """The same sampler, with any QPU time going to this account and, if given, this purse."""
-    if isinstance(sampler, Population) and sampler.annealer:
-        return replace(sampler, annealer=charged_to(sampler.annealer, account, purse))
-    if not isinstance(sampler, Device):
-        return sampler
-    return replace(sampler, account=account, purse=purse or sampler.purse)
-
-
 def for_training(sampler: Sampler) -> Sampler:
     """What gives a model's statistics: the sampler as it is, or a population around it."""
-    if isinstance(sampler, Population):
-        return sampler
     wanted = bool(sampler.abilities.sweep) if sampler.population is None else sampler.population
     return Population.around(sampler) if wanted else sampler
-
-
-def for_kinds(sampler: Sampler, kinds: Kinds) -> Sampler:
-    """What stands for a training sampler on a machine with these kinds of unit."""
-    if isinstance(sampler, BlockGibbs | ThroughIsing) or sampler.abilities.exact:
-        return sampler
-    notes = ["Gaussian units summed out"] * bool(len(kinds.gaussian))
-    if isinstance(sampler, Population):
-        if (inner := sampler.annealer) is None or isinstance(inner, ThroughIsing):
-            return sampler
-        notes += ["categorical units as independent bits"] * bool(len(kinds.categorical))
-        label = f"{inner} ({', '.join(notes)})"
-        return replace(sampler, annealer=ThroughIsing(inner=inner, propose=True, label=label))
-    if isinstance(sampler, Gibbs | ContrastiveDivergence):
-        return BlockGibbs(
-            label=str(sampler), n_reads=sampler.n_reads, n_sweeps=sampler.n_sweeps,
-            burn_in=getattr(sampler, "burn_in", 0), from_data=sampler.abilities.needs_data,
-        )  # fmt: skip
-    if sampler.abilities.cost or sampler.abilities.needs_data:
-        raise InputError(
-            f"{sampler} cannot sample categorical or Gaussian units as they are: their Ising form"
-            " is beyond a device's range, and has no rows to start from. Let it propose states,"
-            " with population=true, or make all units binary, with numbers='codes'."
-        )
-    notes += ["categorical units under a one-hot penalty"] * bool(len(kinds.categorical))
-    label = "fresh anneals by " * bool(sampler.abilities.sweep) + f"{sampler} ({', '.join(notes)})"
-    return ThroughIsing(inner=sampler, propose=False, label=label, n_reads=sampler.n_reads)
 
 
 def without_population(sampler: SamplerLike) -> Sampler:
@@ -203,12 +161,25 @@ def without_population(sampler: SamplerLike) -> Sampler:
 
 def for_reads(sampler: Sampler) -> Sampler:
     """For whoever wants a sampler's own reads of separate problems."""
-    if sampler.population or isinstance(sampler, Population):
+    if sampler.population or sampler.abilities.weighted:
         raise InputError(
             "A population follows one model through its training, and has no use here, where"
             " each problem is sampled afresh. Name the annealer alone."
         )
     return sampler
+
+
+def check_equilibrium(sampler: Sampler) -> None:
+    if not for_reads(sampler).abilities.equilibrium:
+        raise InputError(f"{str(sampler)!r} does not reach equilibrium, so it can only train.")
+
+
+def stated(sampler: SamplerLike, name: str) -> Any:
+    """A setting that the user gave this sampler; `None` where it was left at its default."""
+    if isinstance(sampler, str):
+        return split_text(sampler)[1].get(name)
+    value = getattr(sampler, name, None)
+    return None if value == getattr(type(sampler), name, None) else value
 
 
 def from_dimod(sampler: dimod.Sampler, /, **settings: Any) -> Sampler:

@@ -12,7 +12,7 @@ from qbm.support.errors import InputError
 from qbm.support.files import PathLike, atomic_write, to_json
 from qbm.support.state import State
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MODEL_FILE, CHECKPOINT_FILE = "model.qbm", "checkpoint.qbm"
 MAX_BYTES = 16 * 2**30
 _HEADER = "header.json"

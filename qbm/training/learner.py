@@ -1,5 +1,7 @@
-"""What models and agents share: a run that can be resumed, and the file that holds it."""
+"""What models and agents share: a run that can be resumed, a sampler's budget, and their file."""
 
+import copy
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -7,15 +9,20 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from qbm.samplers import Sampler, SamplerLike, configure, resolve
+from qbm.samplers.account import Account
+from qbm.samplers.budget import Purse
+from qbm.samplers.registry import setting_names
 from qbm.samplers.stored import describe, restore
 from qbm.support.archive import write_archive
 from qbm.support.docstrings import inherit_entries
-from qbm.support.errors import InputError
+from qbm.support.errors import InputError, unknown
 from qbm.support.files import PathLike, to_json, with_tuples
 from qbm.support.randomness import RandomState
 from qbm.support.state import State
 from qbm.training.run import Run
 
+_PREFIX = "sampler__"
 # A sampler's budget may be raised, and an object must be passed again after loading.
 _UNCOMPARED = ("sampler", "random_state", "graph", "visible", "state_units", "action_units")
 
@@ -36,6 +43,7 @@ class Learner(BaseEstimator):
 
     random_state: RandomState
     seed_: int
+    sampler: SamplerLike = None
 
     _run = Run()  # empty, until learning puts one of its own here
     _BEGINS_WITH = "fit"
@@ -87,6 +95,75 @@ class Learner(BaseEstimator):
                     f"{name} has changed, but a run resumes as it began. See {other_way}."
                 )
 
+    # The sampler: its settings as `sampler__n_sweeps` and the like, and its budget.
+
+    def _gamma(self) -> float:
+        return 0.0
+
+    def _given_sampler(self) -> Sampler:
+        return resolve(self.sampler, self._gamma())
+
+    def _charged(self, sampler: Sampler, account: Account) -> Sampler:
+        """A name is no object, so its budget belongs to this holder and its clones."""
+        by_name = isinstance(self.sampler, str) and sampler.abilities.cost
+        return sampler.charged_to(account, self._own_purse() if by_name else None)
+
+    def _own_purse(self) -> Purse:
+        self._purse: Purse = getattr(self, "_purse", None) or Purse()
+        return self._purse
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__ | {"_purse": self._own_purse()}
+        return twin
+
+    def __getstate__(self) -> Any:
+        if isinstance(self.sampler, str) and ("dwave" in self.sampler or "budget" in self.sampler):
+            self._own_purse()
+        return super().__getstate__()
+
+    def __sklearn_clone__(self) -> Self:
+        """Clones share the sampler: a cloud client cannot be copied, and a budget must not be."""
+        bare = copy.copy(self)
+        bare.sampler = None
+        twin = super(Learner, bare).__sklearn_clone__()
+        twin.sampler, twin._purse = self.sampler, self._own_purse()
+        return twin
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The settings, by name.
+
+        Parameters
+        ----------
+        deep
+            Whether to add the sampler's, as `sampler__n_sweeps` and the like.
+        """
+        params = super().get_params(deep)
+        with suppress(InputError):  # settings are checked by fitting, and not before
+            if deep and "sampler" in params:
+                sampler = self._given_sampler()
+                params |= {_PREFIX + k: getattr(sampler, k) for k in setting_names(type(sampler))}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Change settings, and return this model.
+
+        Parameters
+        ----------
+        params
+            By the names that `get_params` gives.
+        """
+        own = {key: value for key, value in params.items() if not key.startswith(_PREFIX)}
+        for key in own.keys() - (valid := self.get_params(deep=False)).keys():
+            raise unknown(f"setting of {type(self).__name__}", key, valid)
+        self.__dict__.update(own)
+        if nested := {key.removeprefix(_PREFIX): params[key] for key in params if key not in own}:
+            given = self._given_sampler().name if self.sampler is None else self.sampler
+            self.sampler = configure(given, **nested)
+        return self
+
+    # The file.
+
     def save(self, path: PathLike) -> None:
         """Write it to a file, with all that further training needs. `qbm.load` reads it.
 
@@ -115,4 +192,5 @@ class Learner(BaseEstimator):
         learner = cls(**params)
         learner.seed_, learner._run = settings["seed"], Run.restored(settings, arrays, folder)
         learner._run.begun_with = learner._plain_params()
+        learner._purse = Purse(learner._run.account.qpu_seconds)
         return learner

@@ -1,22 +1,21 @@
 """Losses as weighted sums of free energies."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from scipy.special import softmax
 
 from qbm.core import EachChoice, FreeEnergies, Gradient, Sampling, free_energy_and_grad
-from qbm.core.sampling import training_sampler
-from qbm.evaluation.costs import enumerates
-from qbm.ising import Array, Moments, Problem
+from qbm.evaluation.solving import enumerates
+from qbm.ising import Array, Moments
 from qbm.ising.ensemble import draw_spins
 from qbm.ising.spectrum import likelihood_derivatives
-from qbm.models.holes import with_draws, with_means
+from qbm.models.conditioning import given_any_row, unconditioned
+from qbm.models.imputation import with_draws, with_means
 from qbm.models.machine import Machine
-from qbm.models.summing import can_be_summed, free_problem
+from qbm.montecarlo import Target
 from qbm.samplers import Gibbs, Limits, Population, QuantumAnnealer, Sampler
-from qbm.samplers.exact import check_exact, exact_cost
 from qbm.samplers.registry import for_training
 from qbm.support.errors import InputError, check_choice
 from qbm.support.state import State, nest, unnest
@@ -24,7 +23,7 @@ from qbm.support.state import State, nest, unnest
 DATA_PHASES = ("auto", "exact", "sampler", "local", "mean-field")
 _SWEEPS_PER_ROW = 100  # of an annealer, or their like in mean field
 _READS_PER_ROW = 2
-_MOST_SPINS_FOR_EXACT_HOLES = 12
+_MOST_SPINS_FOR_EXACT_IMPUTATION = 12
 
 
 class Objective(Protocol):
@@ -42,8 +41,8 @@ class Objective(Protocol):
         self, machine: Machine, visible: Array, state: State, rng: np.random.Generator
     ) -> tuple[Gradient, State]: ...
 
-    def samplers(self) -> dict[str, tuple[Sampler, Problem]]:
-        """The samplers in use, by the prefix of their state, each with a problem like its own."""
+    def samplers(self) -> dict[str, tuple[Sampler, Target]]:
+        """The samplers in use, by the prefix of their state, each with a target like its own."""
         ...
 
     def goal(self, machine: Machine, visible: Array, rng: np.random.Generator) -> Moments | None:
@@ -54,35 +53,33 @@ class Objective(Protocol):
 def first_state(objective: Objective, rng: np.random.Generator) -> State:
     """Refuses what a sampler cannot do, and spends no QPU time."""
     state: State = {}
-    for name, (sampler, problem) in objective.samplers().items():
-        state |= nest(name, sampler.prepare(problem, rng))
+    for name, (sampler, target) in objective.samplers().items():
+        state |= nest(name, sampler.prepare_for(target, rng))
     return state
 
 
 def _for_clamped_rows(sampler: Sampler, quantum: bool) -> Sampler:
     """Each batch has other rows, which no population can follow, and whose hidden units no data."""
-    if isinstance(sampler, Population) and sampler.annealer and sampler.annealer.abilities.sweep:
-        sampler = sampler.annealer
-    elif sampler.abilities.needs_data or not sampler.abilities.equilibrium:
+    sampler = sampler.alone()
+    if sampler.abilities.needs_data or not sampler.abilities.equilibrium:
         sampler = QuantumAnnealer() if quantum else Gibbs(n_sweeps=1, burn_in=30)
-    plain = replace(sampler, population=None) if sampler.population else sampler
-    return plain.with_reads(_READS_PER_ROW)
+    return sampler.with_reads(_READS_PER_ROW)
 
 
 def source_of(objective: Objective) -> str:
     """What gives the model's statistics, in words."""
     if not (used := objective.samplers()):
         return "exact sums, with no sampler"
-    sampler = used["model"][0]
-    return f"fresh anneals by {sampler}" if sampler.abilities.sweep else str(sampler)
+    sampler, target = used["model"]
+    return sampler.source(target)
 
 
 class Generative:
     """-ln P(v) = F(clamped to v) - F. With gamma > 0 this is the Golden-Thompson bound on it.
 
     With `binarise`, grey values are drawn afresh at every update, as their score assumes.
-    Missing cells are drawn from the machine, with the seen ones clamped; the sampler "exact" sums
-    them out where it can.
+    Missing values are drawn from the machine, with the seen ones clamped. They stay free in the
+    data phase where it is exact and cheap, and in a transverse field, where they are qubits.
     """
 
     weight = 1.0
@@ -92,38 +89,35 @@ class Generative:
     ) -> None:
         check_choice("data_phase", data_phase, DATA_PHASES)
         self._clamp, self._binarise = machine.visible_clamp(), binarise
-        self._model = free_problem(machine)
-        self._sampler = training_sampler(sampler, self._model)
-        self._abilities = self._sampler.abilities
-        self._any_row = self._clamp.apply(machine.problem, np.zeros((1, 1, machine.n_visible)))
-        cost, quantum = exact_cost(self._any_row), machine.problem.gamma > 0
-        if local := data_phase == "local":
-            data_phase = (
-                "auto" if cost == 0 or enumerates(self._any_row, _SWEEPS_PER_ROW) else "sampler"
-            )
-        if cost == 0 or (
-            data_phase == "auto"
-            and (enumerates(self._any_row, _SWEEPS_PER_ROW) or self._abilities.exact)
-        ):
-            data_phase = "exact"
-        elif data_phase == "auto":
-            data_phase = "sampler" if quantum or len(machine.graph.colours) > 2 else "mean-field"
-        if data_phase == "mean-field" and quantum:
+        self._model, self._any_row = unconditioned(machine).target, given_any_row(machine).target
+        self._sampler = for_training(sampler)
+        self._abilities, quantum = self._sampler.abilities, machine.problem.gamma > 0
+        self.data_phase = self._chosen_phase(data_phase, machine)
+        if self.data_phase == "mean-field" and quantum:
             raise InputError("The mean-field data phase is classical. Use 'sampler' or 'exact'.")
-        if data_phase == "exact":
-            check_exact(self._any_row)
-        self.data_phase = data_phase
-        self._data_sampler = _for_clamped_rows(
-            Population() if local else for_training(sampler), quantum
+        if self.data_phase == "exact":
+            self._any_row.check_exact()
+        own = Population() if data_phase == "local" else self._sampler
+        self._data_sampler = _for_clamped_rows(own, quantum)
+        is_small = (
+            machine.is_layered and len(machine.graph.colours[0]) <= _MOST_SPINS_FOR_EXACT_IMPUTATION
         )
-        self._sums_holes = (
-            self._abilities.exact
-            and data_phase == "exact"
-            and can_be_summed(machine)
-            and len(machine.graph.colours[0]) <= _MOST_SPINS_FOR_EXACT_HOLES
+        self._marginalises = quantum or (
+            self._abilities.exact and self.data_phase == "exact" and is_small
         )
 
-    def samplers(self) -> dict[str, tuple[Sampler, Problem]]:
+    def _chosen_phase(self, asked: str, machine: Machine) -> str:
+        is_cheap = enumerates(self._any_row, _SWEEPS_PER_ROW)
+        if self._any_row.cost.exact == 0 or (is_cheap and asked in ("auto", "local")):
+            return "exact"
+        if asked != "auto":
+            return "sampler" if asked == "local" else asked
+        if self._abilities.exact:
+            return "exact"
+        is_frustrated = len(machine.graph.colours) > 2
+        return "sampler" if is_frustrated or machine.problem.gamma > 0 else "mean-field"
+
+    def samplers(self) -> dict[str, tuple[Sampler, Target]]:
         used = {"model": (self._sampler, self._model), "data": (self._data_sampler, self._any_row)}
         return used if self.data_phase == "sampler" else {"model": used["model"]}
 
@@ -140,6 +134,13 @@ class Generative:
         self, machine: Machine, visible: Array, samplings: dict[str, Sampling]
     ) -> FreeEnergies:
         source = samplings.get("data", self.data_phase)
+        if source == "exact" and machine.problem.gamma > 0 and np.isnan(visible).any():
+            # Each missing qubit makes a diagonalisation eight times as long.
+            source = (
+                "exact"
+                if self._abilities.exact
+                else Sampling(self._data_sampler, samplings["model"].rng)
+            )
         return free_energy_and_grad(machine, self._clamp, visible, sampler=source)
 
     def gradient(
@@ -152,14 +153,14 @@ class Generative:
 
     def goal(self, machine: Machine, visible: Array, rng: np.random.Generator) -> Moments:
         local = Sampling(_for_clamped_rows(Population(), machine.problem.gamma > 0), rng)
-        samplings = {"data": local} if self.data_phase == "sampler" else {}
+        samplings = {"data" if self.data_phase == "sampler" else "model": local}
         found = self.clamped(machine, self._drawn(machine, visible, rng), samplings).grad()
         return Moments(found.fields[None], found.couplings[None])
 
     def _drawn(self, machine: Machine, visible: Array, rng: np.random.Generator) -> Array:
         if self._binarise:
             visible = draw_spins(visible, rng) + 0 * visible  # NaN stays NaN
-        return visible if self._sums_holes else with_draws(machine, visible, rng)
+        return visible if self._marginalises else with_draws(machine, visible, rng)
 
 
 def states_of(samplings: dict[str, Sampling]) -> State:
@@ -173,7 +174,7 @@ class QuantumLikelihood:
     learn_gamma: bool
     weight: float = 0.0
 
-    def samplers(self) -> dict[str, tuple[Sampler, Problem]]:
+    def samplers(self) -> dict[str, tuple[Sampler, Target]]:
         return {}
 
     def goal(self, machine: Machine, visible: Array, rng: np.random.Generator) -> None:
@@ -182,8 +183,10 @@ class QuantumLikelihood:
     def gradient(
         self, machine: Machine, visible: Array, state: State, rng: np.random.Generator
     ) -> tuple[Gradient, State]:
-        moments, by_gamma = likelihood_derivatives(machine.problem, draw_spins(visible, rng))
-        data_means = np.concatenate([visible.mean(axis=0), machine.centre[machine.n_visible :]])
+        outcomes = draw_spins(visible, rng) * ~np.isnan(visible)
+        moments, by_gamma = likelihood_derivatives(machine.problem, outcomes)
+        seen, hidden = np.split(machine.centre, [machine.n_visible])
+        data_means = np.append(np.where(np.isnan(visible), seen, visible).mean(axis=0), hidden)
         gamma = by_gamma if self.learn_gamma else 0.0
         return Gradient(moments.means[0], moments.pairs[0], data_means, gamma), state
 
@@ -195,7 +198,7 @@ def each_class(machine: Machine, n_classes: int) -> EachChoice:
 
 
 def guessed(machine: Machine, inputs: Array, models_rows: bool) -> Array:
-    """A classifier's inputs, with means in their holes. The class has no part in those.
+    """A classifier's inputs, with means for missing values. The class has no part in those.
 
     They are the means given the seen cells, or the columns' own if it has no model of rows.
     """
@@ -219,7 +222,7 @@ class Discriminative:
     generative: Generative | None = None
     weight: float = 0.0
 
-    def samplers(self) -> dict[str, tuple[Sampler, Problem]]:
+    def samplers(self) -> dict[str, tuple[Sampler, Target]]:
         return self.generative.samplers() if self.generative else {}
 
     def goal(self, machine: Machine, visible: Array, rng: np.random.Generator) -> Moments | None:
@@ -238,7 +241,7 @@ class Discriminative:
         seen = (
             np.append(inputs.mean(axis=0), label.mean(axis=0)) / machine.scales[: machine.n_visible]
         )
-        return replace(gradient, data_means=np.append(seen, hidden))
+        return gradient.centred_on(np.append(seen, hidden))
 
     def gradient(
         self, machine: Machine, visible: Array, state: State, rng: np.random.Generator

@@ -26,6 +26,7 @@ class Run:
     begun_with: dict[str, str] = field(default_factory=dict)
     fingerprint: str = ""
     folder: Path | None = None
+    cache: dict[str, Any] = field(default_factory=dict)  # of what is found from a state; not saved
 
     @property
     def is_in_last_stage(self) -> bool:

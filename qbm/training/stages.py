@@ -21,7 +21,7 @@ from qbm.support.errors import DivergenceError
 from qbm.support.randomness import stream
 from qbm.support.state import State, nest, unnest
 from qbm.training.convergence import followed, gap_and_noise, judged
-from qbm.training.miss import largest_miss
+from qbm.training.final_check import largest_moment_error
 from qbm.training.objectives import Objective, first_state, source_of
 
 # A 0/1 weight of this size changes a probability by e^400, which no data can ask for.
@@ -151,11 +151,11 @@ class BoltzmannStage:
             "moment_noise": noise,
         } | found
 
-    def miss(self, state: State) -> Estimate | None:
+    def moment_error(self, state: State) -> Estimate | None:
         machine, rng = Machine.from_state(state, self.initial.graph), stream(self.seed, "miss")
         visible = _as_spins(self._some_rows(2048), sampling_precision(machine.graph))
         chains = unnest("samplers/model", state)
-        return largest_miss(
+        return largest_moment_error(
             machine,
             self.objective,
             self.optimiser.weight_decay,

@@ -6,7 +6,7 @@ nothing is learned yet. The real run then starts afresh, on all rows.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,10 +97,10 @@ def try_decays(
     return [record | {"chosen": k == chosen} for k, record in enumerate(records)]
 
 
-def best_of(records: list[dict[str, Any]]) -> dict[str, Any]:
+def best_of(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return next(record for record in records if record["chosen"])
 
 
-def wants_more(records: list[dict[str, Any]]) -> bool:
+def wants_more(records: Sequence[dict[str, Any]]) -> bool:
     """Whether the score still rose among the weakest decays, so that overfitting is no danger."""
     return len(records) == len(_STRENGTHS) and records.index(best_of(records)) >= len(records) - 2

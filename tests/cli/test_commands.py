@@ -105,7 +105,7 @@ def test_a_classifier_matches_columns_by_name(cli, survey):
     ] == ["-12.5", "NA"]
     survey.assign(smoker="cat").to_csv("other.csv", index=False)
     assert "no class of the model" in cli("evaluate", "run", "other.csv", status=2).stderr
-    assert "rows of one class" in cli("sample", "run", status=2).stderr
+    assert cli("sample", "run").stdout.startswith("dose,ward")
 
 
 @pytest.mark.parametrize(
@@ -352,3 +352,12 @@ def test_compare_is_a_study(cli, survey, tmp_path):
     (tmp_path / "survey.csv").write_bytes(b"".join(lines[:-1]))
     assert "has changed" in cli(*command, status=2).stderr
     assert cli(*command, "--redraw").stdout == more.stdout
+
+
+def test_a_classifier_on_a_graph(cli, tmp_path):
+    bits = np.random.default_rng(0).integers(2, size=(200, 3))
+    table = pd.DataFrame(bits, columns=list("abc")).assign(kind=np.array(["x", "y"])[bits[:, 1]])
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    words = "train rows.csv --label kind --model bm-classifier --graph chimera:1 --sampler sa"
+    result = cli(*words.split(), "--updates", 300, "--seed", 0, "--json")
+    assert json.loads(result.stdout)["accuracy"] > 0.9

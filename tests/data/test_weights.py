@@ -137,13 +137,16 @@ def test_baselines_count_the_rows():
     assert baseline.score(table, list("abab")) == pytest.approx(0.9)
 
 
-def test_the_error_of_sampled_rows_follows_their_weights(monkeypatch):
-    def each_within_one(machine, spins, exact, seed):
-        return [qbm.Estimate(0.0, 1.0, "sampled")] * len(spins)
+def test_the_error_of_sampled_rows_follows_their_weights(monkeypatch, force_sampling):
+    def each_within_one(path, near, effort, rng):
+        return [qbm.Estimate(0.0, 1.0, "sampled")] * path.problem.batch
 
     model = qbm.BoltzmannMachine.from_bqm(TRUTH)
-    monkeypatch.setattr("qbm.evaluation.likelihood.holed_log_z", each_within_one)
-    found = model.log_likelihood([[0, 1, np.nan], [1, np.nan, 1]], sample_weight=[9, 1])
+    model.score([[0, 0, 0]])  # which keeps the exact ln Z
+    force_sampling()
+    monkeypatch.setattr("qbm.evaluation.solving.annealed_log_z", each_within_one)
+    rows = [[0, np.nan, np.nan], [np.nan, np.nan, 1]]
+    found = model.log_likelihood(rows, sample_weight=[9, 1])
     assert found.stderr == pytest.approx(np.hypot(0.9, 0.1))
 
 

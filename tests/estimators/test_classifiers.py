@@ -9,7 +9,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import qbm
-from qbm.estimators import graph_classifier
 from tests.trained import clusters
 
 IRIS = qbm.data.load("iris")
@@ -120,18 +119,17 @@ def test_an_empty_row_gets_about_the_shares_of_the_classes(model, form, rng):
 
 
 @pytest.mark.parametrize("sampled", [False, True])
-def test_a_machine_on_a_graph_gives_its_own_odds_and_not_a_vote(sampled, rng, monkeypatch):
+def test_a_machine_on_a_graph_gives_its_own_odds_and_not_a_vote(sampled, rng, force_sampling):
     rows, labels = labelled_clusters(10)
     labels ^= rng.random(1000) < 0.15
     model = qbm.BoltzmannClassifier(nx.complete_graph(26), range(16), 3, "local")
     model.set_params(sampler="sa", n_updates=400, random_state=0).fit(rows, labels)
-    rows, state = model._read_rows(rows[:60], reset=False), model._states()[-1]
+    rows, state = model._read_inputs(rows[:60], reset=False).rows, model._states()[-1]
     votes = np.exp(model._log_probabilities(state, rows))
-    with monkeypatch.context() as patch:
-        patch.setattr(graph_classifier, "enumerates", lambda *_: True)
-        exact = np.exp(model._log_probabilities(state, rows))
-    if sampled:
-        monkeypatch.setattr("qbm.evaluation.answers.enumerates", lambda *_: False)
+    unknown = np.pad(rows.matrix.astype(float), [(0, 0), (0, 6)], constant_values=np.nan)
+    on = qbm.from_machine(model.machine_).complete(unknown)[:, 10:].reshape(-1, 3, 2).sum(axis=1)
+    exact = on / on.sum(axis=1, keepdims=True)
+    force_sampling(sampled)
     errors = np.abs(model.predict_proba(rows.matrix) - exact)
     assert errors.mean() < (0.04 if sampled else 1e-9) and np.abs(votes - exact).mean() > 0.12
 

@@ -1,5 +1,6 @@
 """scikit-learn's own checks."""
 
+import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import qbm
@@ -21,3 +22,10 @@ QUICK = {"sampler": "sa:n_reads=32,n_sweeps=6", "n_reports": 1}
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in qbm.__all__ if hasattr(getattr(qbm, name), "fit")]
+)
+def test_estimators_are_shallow(name):
+    assert sum(kind.__module__.startswith("qbm.") for kind in getattr(qbm, name).__mro__) <= 5

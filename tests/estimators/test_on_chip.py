@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import qbm
-from qbm.evaluation import answers
 from tests.trained import clusters
 
 CHIP = "virtual-qpu:size=4"
@@ -35,14 +34,14 @@ def test_correlated_columns_become_neighbours(rng):
     assert scores[0] < scores[1] - 0.3
 
 
-def test_rows_are_scored_by_annealing_where_mean_field_is_far_off(monkeypatch):
+def test_rows_are_scored_by_annealing_where_mean_field_is_far_off(force_sampling):
     rows = clusters(6, [0.7, 0.25, 0.05], flip=0.02)[0]
     model = qbm.BoltzmannMachine.on_chip(CHIP, 6, 14, n_updates=400, learning_rate=0.2)
     model.set_params(sampler="exact", random_state=0).fit(rows)
     glass = dimod.generators.ran_r(1, model.graph, seed=0)
     models = [model, qbm.BoltzmannMachine.from_bqm(0.5 * glass, model.visible, random_state=0)]
     truths = [each.log_likelihood(rows[:40], "exact").value for each in models]
-    monkeypatch.setattr(answers.Effort, "enumerates", lambda self, problem: False)
+    force_sampling()
     for each, truth in zip(models, truths, strict=True):
         found, bound = (each.log_likelihood(rows[:40], name) for name in ("auto", "mean-field"))
         assert found.bound is None and abs(found.value - truth) < 4 * found.stderr

@@ -78,8 +78,8 @@ def test_a_classifier_draws_rows_of_a_class(table):
     model.fit(table.drop(columns="smoker"), table["smoker"])
     drawn = model.sample(100, given={"smoker": "yes"})
     assert drawn["ward"].eq("east").mean() > 0.8 and 24 < drawn["dose"].median() < 34
-    with pytest.raises(qbm.InputError, match="Give 'smoker'"):
-        model.sample()
+    east = model.sample(2000)["ward"].eq("east").mean()
+    assert east == pytest.approx(table["ward"].eq("east").mean(), abs=0.06)
     with pytest.raises(qbm.InputError, match="no model of rows"):
         model.set_params(objective="discriminative").sample(given=True)
 

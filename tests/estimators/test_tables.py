@@ -33,7 +33,7 @@ def test_the_probabilities_of_all_rows_add_up_to_one(sampler, rng):
 
 def test_binary_codes_say_that_they_waste_probability(rng):
     table = pd.DataFrame({name: rng.choice(list("ABC"), 300) for name in "xy"})
-    with pytest.raises(qbm.InputError, match=r"binary units only, and column 'x'.*numbers='codes'"):
+    with pytest.raises(qbm.InputError, match=r"binary units only.*Column 'x'.*numbers='codes'"):
         qbm.BoltzmannMachine(**QUICK).fit(table)
     assert (
         qbm.BoltzmannMachine(numbers="codes", **QUICK).fit(table).log_likelihood(table).bound
@@ -252,8 +252,6 @@ def test_what_cannot_be_done_says_why():
     with pytest.raises(qbm.InputError, match="population=true"):
         qbm.RBM(sampler="virtual-qpu:size=2").fit(table)
     with pytest.raises(qbm.InputError, match="transverse field"):
-        qbm.QBM().fit([[0, np.nan], [1, 1]])
+        qbm.QBM().fit(table)
     with pytest.raises(qbm.InputError, match="'a' is empty"):
         qbm.RBM().fit(table.assign(a=np.nan))
-    with pytest.raises(qbm.InputError, match="AIS"):
-        qbm.RBM(2, n_updates=0).fit(table).log_likelihood(table, "ais")

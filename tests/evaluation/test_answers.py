@@ -11,14 +11,15 @@ from dwave.samplers import PathIntegralAnnealingSampler
 from sklearn.exceptions import ConvergenceWarning
 
 import qbm
-from qbm.evaluation import annealing, answers, costs, inference
-from qbm.evaluation.path import NarrowPath, Path
+from qbm.evaluation import answers, inference
+from qbm.evaluation.population_annealing import PopulationAnnealing
 from qbm.evaluation.search import quench
 from qbm.ising import LayeredGraph
 from qbm.ising.bqm import to_bqm
+from qbm.montecarlo import IsingTarget
+from qbm.montecarlo.enumeration import closed_form, closed_log_z
+from qbm.montecarlo.paths import Path, PowerPath, path_to
 from qbm.samplers import Annealer
-from qbm.samplers.exact import exact_log_z, solve
-from qbm.samplers.marginal import Marginal
 from tests import reference, trained
 from tests.reference import SecretTemperature, random_problem
 
@@ -27,16 +28,11 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
-@pytest.fixture
-def force_sampling(monkeypatch):
-    return lambda: monkeypatch.setattr(costs, "WORTH_OF_EXACTNESS", 0.0)
-
-
 def fitted(kind, bare=False):
     """With `bare`, the same weights without their training population or the data's means."""
     model, rows = trained.large(kind)
     model = copy.copy(model)
-    model._cached = None
+    model._run = replace(model._run, cache={})
     if bare:
         bqm, n_visible = model.to_bqm(), rows.shape[1]
         own = {"gamma": 1.0} if kind == "qbm" else {}
@@ -48,7 +44,7 @@ def fitted(kind, bare=False):
 
 def chances(model, beta=1.0):
     problem = replace(model.machine_.problem, beta=beta)
-    return (solve(problem).moments(np.ones(1)).means[0, : model.n_features_in_] + 1) / 2
+    return (closed_form(problem).moments(np.ones(1)).means[0, : model.n_features_in_] + 1) / 2
 
 
 def deviation(draws, truth):
@@ -138,20 +134,20 @@ def test_validation_of_a_model_trained_by_cd(force_sampling):
 
 def test_without_jumps_a_missed_mode_is_caught_by_the_second_start(monkeypatch, rng):
     problem = fitted("images")[0].machine_.problem
-    path, truth = Path(problem, 0 * problem.fields, Annealer(), 1, None), exact_log_z(problem)[0]
-    hints = solve(problem).draw(64, rng)[0]
-    monkeypatch.setattr(Path, "jump", lambda self, states, *_: states)
+    path, truth = path_to(IsingTarget(problem), may_collapse=False), closed_log_z(problem)[0]
+    near = closed_form(problem).draw(64, rng)[0]
+    monkeypatch.setattr(Path, "move", lambda self, states, *_: states)
     effort = replace(answers.PASSING, fixed=24)
-    (found,) = answers.annealed_log_z(path, hints, effort, 0.05, rng)
+    (found,) = answers.annealed_log_z(path, near, effort, rng)
     assert not found.converged and 2 < abs(found.value - truth) < 2 * found.stderr
-    assert not answers.annealed_samples(path, hints, effort, 0, rng).agreed[0]
+    assert not answers.annealed_samples(path, near, effort, rng).agreed[0]
 
 
 def test_the_user_is_told_how_far_apart_the_starts_are(force_sampling, monkeypatch):
     model, rows = fitted("square")
     force_sampling()
-    monkeypatch.setattr(Path, "jump", lambda self, states, *_: states)
-    monkeypatch.setattr(annealing.Annealing, "hold", lambda self, states, *_: states)
+    monkeypatch.setattr(Path, "move", lambda self, states, *_: states)
+    monkeypatch.setattr(PopulationAnnealing, "hold", lambda self, states, *_: states)
     monkeypatch.setattr(inference, "EACH_ROW", replace(answers.EACH_ROW, fixed=2))
     with pytest.warns(ConvergenceWarning, match=r"The draws did not converge.* by 0\.\d+ in"):
         model.sample(1000, n_sweeps=2)
@@ -162,8 +158,8 @@ def test_the_user_is_told_how_far_apart_the_starts_are(force_sampling, monkeypat
 @pytest.mark.parametrize("graph", [LayeredGraph((9, 2)), LayeredGraph((8, 3, 2))])
 def test_the_narrow_path_follows_each_rows_own_marginal(graph, rng):
     problem = random_problem(graph, batch=2, scale=0.8, beta=0.7)
-    path = Path.to(problem)
-    assert isinstance(path, NarrowPath)
+    path = path_to(IsingTarget(problem))
+    assert isinstance(path, PowerPath)
     states, log_weights = path.advance(path.hot(6000, rng), np.linspace(0, 1, 40), rng)
     states = path.advance(states, np.ones(40), rng)[0]
     for row in range(2):
@@ -185,9 +181,10 @@ OTHERS = [
 
 
 @pytest.mark.parametrize(("kind", "sampler"), CLASSICAL + OTHERS)
-def test_free_energies(kind, sampler):
+def test_free_energies(kind, sampler, force_sampling):
     problem = fitted(kind)[0].machine_.problem
-    truth = -exact_log_z(problem)[0]
+    force_sampling()
+    truth = -closed_log_z(problem)[0]
     found = qbm.free_energy(to_bqm(problem), 1.0, problem.gamma, sampler, random_state=0)
     assert found.converged
     assert abs(found.value - truth) < 3.5 * found.stderr < 3.5 * 0.01 * problem.n_spins
@@ -199,16 +196,16 @@ def test_a_small_transverse_field_does_not_hide_the_modes():
     )
     found = qbm.free_energy(to_bqm(problem), gamma=0.01, random_state=0)
     # F falls by at most beta gamma^2 / 2 for each spin.
-    assert abs(found.value + exact_log_z(problem)[0]) < 3 * found.stderr + 0.0032 < 1
+    assert abs(found.value + closed_log_z(problem)[0]) < 3 * found.stderr + 0.0032 < 1
 
 
 def test_a_sampler_whose_sweeps_are_pinned_is_still_told_of_the_lowest_states(rng):
     problem = fitted("images")[0].machine_.problem
-    path, exact = Path.to(problem, sweeper=qbm.samplers.QuantumAnnealer()), solve(problem)
-    marginal = Marginal(problem)
+    target, exact = IsingTarget(problem), closed_form(problem)
+    path = path_to(target, qbm.samplers.QuantumAnnealer().abilities.sweeper)
 
     def best(spins):
-        return marginal.weigh(spins[0][:, None, marginal.kept])[0].max()
+        return target.weigh(spins[0][:, None, target.retained]).log_p.max()
 
     assert best(quench(path, 256, rng)) > best(exact.draw(2000, rng)) - 0.01
     assert best(Annealer(n_reads=256).draw(problem, rng).spins) < best(exact.draw(2000, rng)) - 0.5
@@ -217,14 +214,16 @@ def test_a_sampler_whose_sweeps_are_pinned_is_still_told_of_the_lowest_states(rn
 def test_a_foreign_quantum_sampler_gives_the_free_energy_too():
     problem, sampler = fitted("qbm")[0].machine_.problem, PathIntegralAnnealingSampler()
     found = qbm.free_energy(to_bqm(problem), 1.0, 1.0, sampler, 0, tolerance=0.05)
-    assert abs(found.value + exact_log_z(problem)[0]) < 3.5 * found.stderr < 3.5 * 0.05 * 7
+    assert abs(found.value + closed_log_z(problem)[0]) < 3.5 * found.stderr < 3.5 * 0.05 * 7
 
 
 def test_reads_that_are_taken_as_they_come_have_an_error_that_covers_the_truth():
     problem = fitted("images")[0].machine_.problem
     with pytest.warns(ConvergenceWarning, match="integration by sa did not converge"):
         found = qbm.free_energy(to_bqm(problem), 1, 0, "sa:population=false,n_sweeps=2", 0, 0.001)
-    assert not found.converged and 1 < abs(found.value + exact_log_z(problem)[0]) < 2 * found.stderr
+    assert (
+        not found.converged and 1 < abs(found.value + closed_log_z(problem)[0]) < 2 * found.stderr
+    )
 
 
 @pytest.mark.parametrize("seed", range(6))

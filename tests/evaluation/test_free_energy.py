@@ -16,7 +16,8 @@ def exact(problem):
 
 
 @pytest.mark.parametrize(("sampler", "gamma"), [*CASES, (PathIntegralAnnealingSampler(), 1.0)])
-def test_within_three_errors_of_the_exact_value(sampler, gamma):
+def test_within_three_errors_of_the_exact_value(sampler, gamma, force_sampling):
+    force_sampling()
     problem = random_problem(GRAPHS["deep"], beta=2.0, gamma=gamma)
     tolerance = 0.005 if sampler is None else 0.008
     found = qbm.free_energy(
@@ -65,7 +66,8 @@ def test_unfit_samplers_are_refused(sampler, gamma, cause):
         qbm.free_energy(to_bqm(random_problem(GRAPHS["rbm"])), gamma=gamma, sampler=sampler)
 
 
-def test_an_answer_with_no_sampling_noise_still_owns_up_to_its_rounding():
+def test_an_answer_with_no_sampling_noise_still_owns_up_to_its_rounding(force_sampling):
+    force_sampling()
     star = dimod.generators.ran_r(1, nx.star_graph(40), seed=0)
     found = qbm.free_energy(star, random_state=0)
     assert abs(found.value + np.log(2) + 40 * np.log(2 * np.cosh(1))) < 2 * found.stderr < 1e-3

@@ -4,6 +4,7 @@ import pytest
 import qbm
 from qbm.ising import LayeredGraph
 from qbm.ising.bqm import to_bqm
+from tests import mixed
 from tests.reference import GRAPHS, all_rows, probabilities, random_problem
 
 
@@ -75,3 +76,10 @@ def test_grey_values_are_scored_as_an_average_over_binarisations(rng):
     found = model.log_likelihood(grey)
     assert "binarisations" in found.method
     assert abs(found.value - (chances @ model.score_samples(rows)).mean()) < 4 * found.stderr < 0.2
+
+
+@pytest.mark.parametrize("method", ["ais", "reverse-ais"])
+def test_ais_takes_other_kinds_of_unit(method):
+    model, table = mixed.trained("rbm"), mixed.wards(300, seed=1)
+    found = model.log_likelihood(table, method, n_steps=2000)
+    assert "AIS" in found.method and abs(found.value - model.score(table)) < 4 * found.stderr < 0.5

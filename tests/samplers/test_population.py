@@ -9,9 +9,9 @@ from scipy.special import logsumexp
 
 from qbm.ising import LayeredGraph, Samples, SparseGraph
 from qbm.ising.ensemble import resample
-from qbm.samplers import Annealer, Exact, Population, QuantumAnnealer, jumps, population
-from qbm.samplers.jumps import Chains, jump
-from qbm.samplers.marginal import Marginal
+from qbm.montecarlo import Chains, Guide, IsingTarget
+from qbm.montecarlo.moves import jump
+from qbm.samplers import Annealer, Exact, Population, QuantumAnnealer
 from qbm.support.errors import InputError
 from tests import reference, trained
 from tests.reference import GRAPHS, all_spins, random_problem, worst_deviation
@@ -24,12 +24,12 @@ def tilted(problem, by):
     return replace(problem, fields=problem.fields + by / problem.n_spins)
 
 
-def exact_chains(marginal, rng):
-    problem = marginal.problem
+def exact_chains(target, rng):
+    problem = target.problem
     states = Exact(n_reads=N_CHAINS).draw(problem, rng).spins[:, :, None]
     if problem.gamma:  # the sweeps grow world lines inside each mode
         states = QuantumAnnealer().abilities.sweep(problem, states, 20, rng).slices
-    return Chains.weighed(marginal, states[0][..., marginal.kept])
+    return target.weigh(states[0][..., target.retained])
 
 
 @pytest.mark.parametrize(
@@ -38,11 +38,11 @@ def exact_chains(marginal, rng):
 )
 def test_summing_out_matches_enumeration(graph):
     problem = random_problem(graph, scale=1.5, beta=0.7)
-    marginal, states = Marginal(problem), all_spins(graph.n_spins)
-    kept = states[:, marginal.kept]
+    target, states = IsingTarget(problem), all_spins(graph.n_spins)
+    retained = states[:, target.retained]
     log_weights = reference.log_weights(problem) + problem.beta * problem.offset
-    wanted = [logsumexp(log_weights[(kept == row).all(axis=1)]) for row in kept[::7]]
-    assert marginal.weigh(kept[::7, None])[0] == pytest.approx(wanted, abs=1e-4)
+    wanted = [logsumexp(log_weights[(retained == row).all(axis=1)]) for row in retained[::7]]
+    assert target.weigh(retained[::7, None]).log_p == pytest.approx(wanted, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -50,17 +50,18 @@ def test_summing_out_matches_enumeration(graph):
 )
 def test_summing_out_a_wide_or_a_sparse_model(graph, rng):
     problem = random_problem(graph, scale=2.0)
-    marginal, spins = Marginal(problem), rng.choice([-1, 1], (1, 5, graph.n_spins))
-    spins[..., marginal.summed] = 0
-    fields = problem.local_fields(spins)[0][:, marginal.summed]
+    target, spins = IsingTarget(problem), rng.choice([-1, 1], (1, 5, graph.n_spins))
+    summed = np.setdiff1d(range(graph.n_spins), np.arange(graph.n_spins)[target.retained])
+    spins[..., summed] = 0
+    fields = problem.local_fields(spins)[0][:, summed]
     wanted = np.logaddexp(fields, -fields).sum(axis=1) - problem.energies(spins)[0] + problem.offset
-    assert marginal.weigh(spins[0][:, None, marginal.kept])[0] == pytest.approx(wanted, abs=5e-3)
+    assert target.weigh(spins[0][:, None, target.retained]).log_p == pytest.approx(wanted, abs=5e-3)
 
 
 def test_world_lines_sum_to_the_trotter_partition_function():
     problem = random_problem(LayeredGraph((3, 2)), scale=1.0, beta=1.5, gamma=0.8)
     lines, tau = all_spins(8).reshape(-1, 4, 2), 1.5 / 4
-    log_z = logsumexp(Marginal(problem).weigh(lines)[0]) + 20 * np.log(np.cosh(tau * 0.8))
+    log_z = logsumexp(IsingTarget(problem).weigh(lines).log_p) + 20 * np.log(np.cosh(tau * 0.8))
     field = replace(random_problem(problem.graph, scale=0), offset=[0], beta=tau, gamma=0.8)
     step = np.exp(-tau * (reference.energies(problem) - problem.offset))[:, None]
     transfer = np.linalg.matrix_power(step * reference.density(field), 4)
@@ -71,28 +72,35 @@ def test_world_lines_sum_to_the_trotter_partition_function():
 @pytest.mark.parametrize("tested", [True, False])
 def test_jumps_weigh_the_modes_only_under_the_metropolis_test(kind, tested, rng, monkeypatch):
     if not tested:
-        monkeypatch.setattr(jumps, "_accepts", lambda ratios, rng: np.ones(len(ratios), bool))
+        monkeypatch.setattr(
+            "qbm.montecarlo.chains.accepts", lambda ratios, rng: np.ones(len(ratios), bool)
+        )
     problem = trained.small(kind).machine_.problem
-    wrong, marginal = Marginal(tilted(problem, 2.0)), Marginal(problem)
-    chains = Chains.weighed(marginal, exact_chains(wrong, rng).spins)
-    before = marginal.completed(chains.spins, chains.fields, rng)[:, 0]
+    wrong, target = IsingTarget(tilted(problem, 2.0)), IsingTarget(problem)
+    chains = target.weigh(exact_chains(wrong, rng).states)
+    before = target.completed(chains, rng)[:, 0]
     assert worst_deviation(problem, before) > 20
     centres = Exact(n_reads=200).draw(tilted(problem, 1.2), rng).spins[0].astype(np.float32)
     for _ in range(150 if problem.gamma else 60):
-        chains, _, _ = jump(marginal, chains, centres, rng)
-    after = marginal.completed(chains.spins, chains.fields, rng)[:, 0]
+        chains = jump(target, chains, Guide(centres, {}), rng)
+    after = target.completed(chains, rng)[:, 0]
     assert worst_deviation(problem, after) < 4 if tested else worst_deviation(problem, after) > 20
 
 
 @pytest.mark.parametrize("kind", trained.KINDS)
 @pytest.mark.parametrize("weighted", [True, False])
 def test_chains_follow_a_changing_model_only_by_their_weights(kind, weighted, rng, monkeypatch):
-    monkeypatch.setattr(jumps, "_accepts", lambda ratios, rng: np.zeros(len(ratios), bool))
+    monkeypatch.setattr(
+        "qbm.montecarlo.chains.accepts", lambda ratios, rng: np.zeros(len(ratios), bool)
+    )
     if not weighted:
-        monkeypatch.setattr(population, "_reweighted", lambda state, _: state["log_weights"])
+        monkeypatch.setattr(Chains, "from_state", lambda state, weigh: weigh(state["chains"]))
     first = trained.small(kind).machine_.problem
-    chains, sampler = exact_chains(Marginal(first), rng), Population(n_reads=N_CHAINS, n_sweeps=1)
-    state = {"chains": chains.spins, "log_p": chains.log_p, "log_weights": np.zeros(N_CHAINS)}
+    chains, sampler = (
+        exact_chains(IsingTarget(first), rng),
+        Population(n_reads=N_CHAINS, n_sweeps=1),
+    )
+    state = chains.to_state()
     sizes = []
     for tilt in np.linspace(0, 4, 9):
         samples, state = sampler.read(problem := tilted(first, tilt), state, rng)

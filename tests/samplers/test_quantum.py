@@ -5,8 +5,8 @@ import pytest
 from dwave.samplers import PathIntegralAnnealingSampler
 
 from qbm.ising.spectrum import Spectrum
+from qbm.ising.trotter import trotter_error
 from qbm.samplers import QuantumAnnealer, resolve
-from qbm.samplers.quantum_annealing import trotter_error
 from tests import reference
 from tests.reference import GRAPHS, random_problem, worst_deviation
 

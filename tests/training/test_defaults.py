@@ -17,7 +17,6 @@ import qbm
 from qbm.core.whitening import damped_part, strong_directions
 from qbm.samplers import Annealer, Population, annealing
 from qbm.samplers import population as population_module
-from qbm.training import miss
 from tests.reference import GRAPHS
 from tests.trained import clusters, shares_of, two_modes
 
@@ -51,11 +50,11 @@ def test_every_cluster_keeps_its_share(kind, width):
     assert model.score(rows[:500]) > -0.21 * width  # 5% of flips cost 0.199 nats a bit
 
 
-def test_scouts_find_a_mode_that_holds_no_data(monkeypatch):
+def test_quenches_find_a_mode_that_holds_no_data(monkeypatch):
     rows, centres, shares = clusters(500, SHARES, 4000, seed=1)
     model = qbm.RBM(sampler="sa", recipe="centred", n_updates=800, random_state=1)
     assert np.abs(shares_of(model.fit(rows).sample(2000), centres) - shares).max() < 0.15
-    monkeypatch.setattr(population_module, "_N_SCOUTS_KEPT", 0)
+    monkeypatch.setattr(population_module, "_N_QUENCHED_KEPT", 0)
     with pytest.warns(ConvergenceWarning, match="misses"):
         assert np.abs(shares_of(model.fit(rows).sample(2000), centres) - shares).max() > 0.3
 
@@ -100,10 +99,11 @@ def test_a_fit_goes_on_only_if_nobody_chose_its_length_and_resumes_there(tmp_pat
 
 @pytest.mark.parametrize("exact", [True, False])
 @pytest.mark.parametrize("sampler", ["sa", "gibbs", "sa:population=false"])
-def test_the_miss_is_the_true_one_whatever_the_sampler(sampler, exact, monkeypatch, recwarn):
-    monkeypatch.setattr(miss, "enumerates", lambda *_: exact)
+def test_the_miss_is_the_true_one_whatever_the_sampler(sampler, exact, force_sampling, recwarn):
+    force_sampling(not exact)
     rows = clusters(100, [0.6, 0.3, 0.1])[0]
     model = qbm.RBM(6, sampler=sampler, n_updates=600, random_state=0).fit(rows)
+    force_sampling(False)
     last, drawn = model.history_.iloc[-1], model.sample(20_000)
 
     def chances(visible):
@@ -178,8 +178,8 @@ def test_a_device_proposes_to_a_model_beyond_its_limits():
 
 def test_further_training_keeps_the_population():
     model = qbm.RBM(3, sampler="sa", n_updates=5, random_state=0).fit(PATTERNS)
-    assert model.partial_fit(PATTERNS)._chains()["step"] == 6
-    assert model.set_params(sampler__n_reads=9).partial_fit(PATTERNS)._chains()["step"] == 1
+    assert model.partial_fit(PATTERNS)._model.chains["step"] == 6
+    assert model.set_params(sampler__n_reads=9).partial_fit(PATTERNS)._model.chains["step"] == 1
 
 
 def test_further_training_adds_to_the_record_and_resuming_keeps_the_sampler(tmp_path):

@@ -11,8 +11,8 @@ from qbm.ising import LayeredGraph, Problem, SparseGraph
 from qbm.models.clamping import Clamp
 from qbm.models.machine import Machine
 from qbm.models.network import forward, random_layers, sigmoid
+from qbm.montecarlo.enumeration import closed_form
 from qbm.samplers import Exact, configure, resolve
-from qbm.samplers.exact import solve
 from qbm.training.backpropagation import BackpropagationStage
 from qbm.training.hybrid import SampledHybrid
 from qbm.training.objectives import (
@@ -113,7 +113,7 @@ def test_discriminative_and_hybrid(weight, rng):
     assert worst_error(gradient, loss, machine.problem) < 1e-6
 
 
-def test_the_hybrid_on_any_graph_exactly_and_by_anneals(rng, monkeypatch):
+def test_the_hybrid_on_any_graph_exactly_and_by_anneals(rng, force_sampling):
     machine = machine_on(GRAPHS["complete"])
 
     def loss(problem):
@@ -122,7 +122,7 @@ def test_the_hybrid_on_any_graph_exactly_and_by_anneals(rng, monkeypatch):
     exact, _ = SampledHybrid(machine, Exact(), 2, 0.3).gradient(machine, ROWS, {}, rng)
     assert worst_error(exact, loss, machine.problem) < 1e-6
     assert worst_error(exact, likelihood_loss, machine.problem) > 0.05
-    monkeypatch.setattr("qbm.training.hybrid.enumerates", lambda problem, n_sweeps: False)
+    force_sampling()
     objective = SampledHybrid(machine, resolve("gibbs:n_reads=20000"), 2, 0.3)
     sampled, _ = objective.gradient(machine, np.tile(ROWS, (5000, 1)), {}, rng)
     assert 0 < worst_error(sampled, loss, machine.problem) < 4 * np.sqrt(2.8 / 20000)
@@ -130,7 +130,7 @@ def test_the_hybrid_on_any_graph_exactly_and_by_anneals(rng, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["rbm", "dbm", "graph"])
-def test_the_hybrid_by_anneals_on_a_trained_machine(kind, rng, monkeypatch):
+def test_the_hybrid_by_anneals_on_a_trained_machine(kind, rng, force_sampling):
     """The inputs decide the mode, and a fifth of the labels are of the other one."""
     machine = small(kind).machine_
     rows = np.tile(2.0 * two_modes(machine.n_visible) - 1, (5, 1))
@@ -142,7 +142,7 @@ def test_the_hybrid_by_anneals_on_a_trained_machine(kind, rng, monkeypatch):
         return objective.gradient(machine, visible, {}, rng)[0].couplings
 
     exact = gradient(wrong)
-    monkeypatch.setattr("qbm.training.hybrid.enumerates", lambda problem, n_sweeps: False)
+    force_sampling()
     tolerance = 4 * np.sqrt(2.8 / 5000)
     assert 0 < abs(gradient(wrong) - exact).max() < tolerance < abs(gradient(rows) - exact).max()
 
@@ -182,8 +182,8 @@ def test_both_sampled_phases_match_the_exact_gradient(sampler, rng):
         machine, configure(resolve(sampler), n_reads=500, population=False), "sampler"
     )
     state, found = {}, []
-    for name, (chosen, problem) in objective.samplers().items():
-        state |= {f"{name}/{key}": value for key, value in chosen.prepare(problem, rng).items()}
+    for name, (chosen, target) in objective.samplers().items():
+        state |= {f"{name}/{key}": value for key, value in chosen.prepare_for(target, rng).items()}
     for _ in range(60):
         gradient, state = objective.gradient(machine, np.tile(ROWS, (4, 1)), state, rng)
         found.append(gradient.couplings)
@@ -197,5 +197,5 @@ def test_both_sampled_phases_match_the_exact_gradient(sampler, rng):
 def test_links_between_hidden_units_count(rng):
     problem = Problem.single(LayeredGraph((1, 1, 1)), np.zeros(3), [1.0, 0.5])
     clamped = Clamp(problem.graph, np.array([0])).apply(problem, np.ones((1, 1, 1)))
-    means = solve(clamped).moments(np.ones(1)).means
+    means = closed_form(clamped).moments(np.ones(1)).means
     assert means[0] == pytest.approx([-0.762, 0.352], abs=1e-3)

@@ -33,6 +33,11 @@ def log_sums(fields: Array, tau: float, kink: float) -> Array:
     return _log_ring_sums(fields, tau, kink)
 
 
+def log_kinks(states: Array, kink: float) -> Array:
+    """The part of each row's log weight that is due to its kinks."""
+    return np.log(kink) * (states != np.roll(states, 1, axis=1)).sum(axis=(1, 2))
+
+
 def draw(fields: Array, tau: float, kink: float, rng: np.random.Generator) -> Array:
     """Spins in the shape of `fields`."""
     seeds = rng.bit_generator.random_raw(2 * LANES).view(np.uint32)

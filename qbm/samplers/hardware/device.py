@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import dimod
@@ -159,6 +159,12 @@ class Device(Stack):
 
     def _kind(self) -> str:
         return self.name
+
+    def charged_to(self, account: Account, purse: Purse | None = None) -> Sampler:
+        return replace(self, account=account, purse=purse or self.purse)
+
+    def as_configured(self, beta: float) -> Sampler:
+        return replace(self, track=False)
 
     def is_paid(self) -> bool:
         return False
