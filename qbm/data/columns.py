@@ -158,7 +158,7 @@ class Categorical(Column):
         return len(self.values)
 
     def one_hot(self, cells: pd.Series, places: Array, log_terms: Array | float = 0.0) -> Encoded:
-        """The chance of a value that no row had is about 1 / rows, by the rule of succession."""
+        """The probability of a new value is about 1 / rows, by the rule of succession."""
         effect = "The model treats them as missing, and scores them as rarer than any that it saw."
         self.warn_of_new(cells, places == -2, effect)
         units = np.where(places[:, None] < 0, np.nan, places[:, None] == np.arange(self.width))

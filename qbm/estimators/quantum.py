@@ -22,7 +22,7 @@ from qbm.training.objectives import Objective, QuantumLikelihood
 class QBM(GenerativeEstimator):
     """A quantum Boltzmann machine.
 
-    P(v) is the chance of measuring v in the state exp(-H) / Z, where H = E - gamma sum_i
+    P(v) is the probability of measuring v in the state exp(-H) / Z, where H = E - gamma sum_i
     sigma^x_i.
 
     Parameters

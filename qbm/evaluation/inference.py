@@ -15,6 +15,7 @@ from qbm.evaluation.answers import EACH_ROW, FULL, Effort, warn_of_gap
 from qbm.evaluation.solving import MeanField, Posterior, solve
 from qbm.ising import Array
 from qbm.ising.ensemble import draw_spins
+from qbm.ising.graph import as_slice
 from qbm.models.conditioning import Conditioned, condition, unconditioned
 from qbm.models.imputation import with_means
 from qbm.models.machine import Machine
@@ -24,6 +25,9 @@ from qbm.samplers.population import kept_states
 from qbm.support.progress import progress_bar
 from qbm.support.randomness import stream
 from qbm.support.state import State
+
+_CELLS_AT_ONCE = 2**17  # which stay in the cache
+_FEWEST_ROWS = 128
 
 
 def typical_states(
@@ -94,11 +98,13 @@ class Questions:
             return self._solve(part, EACH_ROW, rng)
 
         found = np.empty((rows.n_rows, n_hidden))
-        for indices, part, posterior in self._answers(rows.chunks(), rows.n_rows, solver, False):
+        step = max(_CELLS_AT_ONCE // self.machine.graph.n_spins, _FEWEST_ROWS)
+        chunks = (rows.take(slice(k, k + step)) for k in range(0, rows.n_rows, step))
+        for indices, part, posterior in self._answers(chunks, rows.n_rows, solver, False):
             means = posterior.means
             if not part.sees_all:
                 means = part.whole(means)[:, rows.width :]
-            found[indices] = np.clip((means + 1) / 2, 0, 1)
+            found[as_slice(indices)] = np.clip((means + 1) / 2, 0, 1)
         return found
 
     def complete(self, rows: Array, n_draws: int, seed: int) -> tuple[Array, Array]:
@@ -115,7 +121,8 @@ class Questions:
                 draws[incomplete[indices]] = part.whole(posterior.draws()) * machine.scales
         np.clip(completed, 0, 1, out=completed, where=~machine.is_gaussian[:width])
         np.copyto(completed, rows, where=~np.isnan(rows))
-        np.copyto(draws[..., :width], 2 * rows[:, None] - 1, where=~np.isnan(rows)[:, None])
+        if n_draws:
+            np.copyto(draws[..., :width], 2 * rows[:, None] - 1, where=~np.isnan(rows)[:, None])
         return completed, draws
 
     def draw(

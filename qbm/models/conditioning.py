@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from qbm.ising import Array, Graph, Moments, Problem
+from qbm.ising.graph import as_slice
 from qbm.ising.kinds import Kinds
 from qbm.models.clamping import Clamp
 from qbm.models.machine import Machine
@@ -159,7 +160,9 @@ def condition(
         return _grouped(machine, *clamp.spelt_out(spins), solver)
     if whole_batch or solver is None:
         return iter([_part(machine, clamp, spins)])
-    return _batches(lambda some: _part(machine, clamp, spins[:, some], some), rows, solver)
+    return _batches(
+        lambda some: _part(machine, clamp, spins[:, as_slice(some)], some), rows, solver
+    )
 
 
 @lru_cache(maxsize=16)
@@ -189,18 +192,15 @@ def _measured(machine: Machine, clamp: Clamp, spins: Array, rows: Array) -> Cond
 
 
 def _batches(
-    part: Callable[[Array], Conditioned], rows: Array, solver: Solver | None, most: int = 2**62
-) -> Iterator[Conditioned]:
-    if not len(rows):
-        return
-    first = part(rows[:1])
-    if len(rows) == 1:
-        yield first
-        return
-    if solver:
+    part: Callable[[Array], Conditioned], rows: Array, solver: Solver | None,
+    first: Conditioned | None = None, most: int = 2**62,
+) -> Iterator[Conditioned]:  # fmt: skip
+    """`first` is the part of the first row alone, if that is at hand."""
+    if solver and len(rows) > 1:
+        first = first or part(rows[:1])
         most = min(most, solver(first).rows_at_once, _CELLS_AT_ONCE // first.machine.graph.n_spins)
-    for start in range(0, len(rows), max(most, 1)):
-        yield part(rows[start : start + max(most, 1)])
+    step = max(most, 1)
+    return (part(rows[start : start + step]) for start in range(0, len(rows), step))
 
 
 def _grouped(
@@ -230,7 +230,7 @@ def _grouped(
             if solver(one).is_exact:  # chains need one set of couplings
                 is_left[rows] = False
                 most = _WEIGHTS_AT_ONCE // one.target.problem.graph.n_edges
-                yield from _batches(by_count, rows, solver, most)
+                yield from _batches(by_count, rows, solver, one, most)
     for rows in _alike(missing, np.flatnonzero(is_left)):
         seen = np.flatnonzero(~missing[rows[0]])
         own = clamp if len(seen) == clamp.n_values else Clamp(machine.graph, clamp.held[seen])

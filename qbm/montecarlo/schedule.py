@@ -8,7 +8,7 @@ from qbm.ising import Array, Problem
 def ramp(problem: Problem, n_sweeps: int, start: float | None = None) -> Array:
     """Fractions of the target beta: two thirds of the sweeps rise to 1, and the rest stay there.
 
-    By default the ramp starts hot enough to melt the problem's typical field. It is geometric
+    By default the ramp starts hot enough to overcome the problem's typical field. It is geometric
     up to a fifth of the target, for problems so strong that they freeze there, and then linear.
     """
     n_rising = 2 * n_sweeps // 3

@@ -20,7 +20,7 @@ from qbm.rl.machine_q import MachineQ
 from qbm.samplers import Sampler, SamplerLike, resolve
 from qbm.samplers.account import Account
 from qbm.samplers.base import shown
-from qbm.samplers.budget import Purse
+from qbm.samplers.budget import SharedBudget
 from qbm.samplers.registry import check_equilibrium, split_text
 from qbm.samplers.stored import Absent
 from qbm.support.errors import check_choice, check_count, check_flag, check_number, check_positive
@@ -140,7 +140,7 @@ class FreeEnergyAgent(Agent):
         if learning:
             sampler = self._charged(sampler, self._run.account)
         else:  # a question must not move the count of QPU time
-            sampler = sampler.charged_to(Account(), Purse())
+            sampler = sampler.charged_to(Account(), SharedBudget())
         if isinstance(given, str) and sampler.name in _LIGHT_EFFORT:
             sampler = replace(sampler, **_LIGHT_EFFORT[sampler.name] | split_text(given)[1])
         if learning or counted:  # the bias of counting depends on the number of reads

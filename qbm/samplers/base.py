@@ -10,7 +10,7 @@ from qbm.ising import Array, Problem, Samples
 from qbm.montecarlo import IsingTarget, Target
 from qbm.samplers.abilities import Abilities
 from qbm.samplers.account import Account
-from qbm.samplers.budget import Purse
+from qbm.samplers.budget import SharedBudget
 from qbm.support.docstrings import inherit_entries
 from qbm.support.errors import InputError, SamplerError, check_count, check_flag
 from qbm.support.state import State, unnest
@@ -125,7 +125,7 @@ class Sampler(ABC):
         """For separate problems, which no population can follow."""
         return replace(self, population=None) if self.population else self
 
-    def charged_to(self, account: Account, purse: Purse | None = None) -> "Sampler":
+    def charged_to(self, account: Account, shared_budget: SharedBudget | None = None) -> "Sampler":
         """With any QPU time going to this account and, if given, this budget."""
         return self
 

@@ -25,7 +25,7 @@ def _remove(path: Path, process_id: int) -> None:
         path.with_suffix(".lock").unlink(missing_ok=True)
 
 
-class Purse:
+class SharedBudget:
     """Cross-validation pickles its clones into other processes, so the count is in a small file."""
 
     def __init__(self, seconds: float = 0.0) -> None:
@@ -39,7 +39,7 @@ class Purse:
             clean_up.detach()
         return vars(self)
 
-    def __deepcopy__(self, memo: Any) -> "Purse":
+    def __deepcopy__(self, memo: Any) -> "SharedBudget":
         return self
 
     def add(self, seconds: float, most: float = float("inf")) -> float:
@@ -67,16 +67,16 @@ def used_up(budget: float, spent: float, needed: float, by: str) -> BudgetError:
 
 @dataclass(frozen=True)
 class Meter:
-    """Charges a run's `account` and the sampler's `purse`. Neither may pass the `budget`."""
+    """Charges a run's `account` and a sampler's `shared_budget`. Neither may pass `budget`."""
 
     account: Account
-    purse: Purse
+    shared_budget: SharedBudget
     budget: float | None
 
     def check(self, seconds: float) -> None:
         """Refuse work of this length at once, so that none of it is paid for in vain."""
         if self.budget is not None:
-            own, shared = self.account.qpu_seconds, self.purse.add(0.0)
+            own, shared = self.account.qpu_seconds, self.shared_budget.add(0.0)
             if max(own, shared) + seconds > self.budget:
                 by = _BY_ALL if shared > own + 1e-9 else "in this run"
                 raise used_up(self.budget, max(own, shared), seconds, by)
@@ -84,11 +84,11 @@ class Meter:
     def charge(self, seconds: float) -> None:
         self.check(seconds)
         if self.budget is not None:
-            self.purse.add(seconds, self.budget)
+            self.shared_budget.add(seconds, self.budget)
         self.account.qpu_seconds += seconds
         self.account.qpu_calls += 1
 
     def settle(self, charged: float, billed: float) -> None:
         if self.budget is not None:
-            self.purse.add(billed - charged)
+            self.shared_budget.add(billed - charged)
         self.account.qpu_seconds += billed - charged

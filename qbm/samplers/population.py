@@ -26,7 +26,7 @@ from qbm.samplers.abilities import Abilities, Cost, Plan
 from qbm.samplers.account import Account
 from qbm.samplers.annealing import Annealer
 from qbm.samplers.base import MAX_READS, MAX_SWEEPS, Sampler, State, TargetSampler
-from qbm.samplers.budget import Purse
+from qbm.samplers.budget import SharedBudget
 from qbm.samplers.quantum_annealing import QuantumAnnealer
 from qbm.support.errors import InputError, check_count
 from qbm.support.state import nest, unnest
@@ -140,8 +140,10 @@ class Population(TargetSampler):
     def alone(self) -> Sampler:
         return self.annealer.alone() if self.annealer and self.annealer.abilities.sweep else self
 
-    def charged_to(self, account: Account, purse: Purse | None = None) -> Sampler:
-        return replace(self, annealer=self.annealer and self.annealer.charged_to(account, purse))
+    def charged_to(self, account: Account, shared_budget: SharedBudget | None = None) -> Sampler:
+        return replace(
+            self, annealer=self.annealer and self.annealer.charged_to(account, shared_budget)
+        )
 
     def prepare_for(self, target: Target, rng: np.random.Generator) -> State:
         if target.problem.batch > 1:

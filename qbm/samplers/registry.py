@@ -13,7 +13,7 @@ import numpy as np
 
 from qbm.samplers.annealing import Annealer
 from qbm.samplers.base import Sampler
-from qbm.samplers.budget import Purse
+from qbm.samplers.budget import SharedBudget
 from qbm.samplers.dimod_sampler import DimodSampler, innermost
 from qbm.samplers.exact import Exact
 from qbm.samplers.gibbs import ContrastiveDivergence, Gibbs
@@ -44,7 +44,7 @@ SAMPLERS: dict[str, type[Sampler]] = {
 }
 
 # One budget covers a user's own solver object, however often and in whatever it is passed.
-_PURSES: WeakKeyDictionary[dimod.Sampler, Purse] = WeakKeyDictionary()
+_BUDGETS: WeakKeyDictionary[dimod.Sampler, SharedBudget] = WeakKeyDictionary()
 
 
 def resolve(sampler: SamplerLike, gamma: float = 0.0) -> Sampler:
@@ -190,7 +190,7 @@ def from_dimod(sampler: dimod.Sampler, /, **settings: Any) -> Sampler:
     kind: Any = DimodSampler if device is None else StructuredSampler
     ours = {key: settings.pop(key) for key in setting_names(kind) if key in settings}
     if device is not None:
-        ours["purse"] = _PURSES.setdefault(device, Purse())
+        ours["shared_budget"] = _BUDGETS.setdefault(device, SharedBudget())
     return kind(sampler=device or sampler, parameters=settings | ours.pop("parameters", {}), **ours)
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from qbm.samplers.budget import Purse
+from qbm.samplers.budget import SharedBudget
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
@@ -131,7 +131,7 @@ def _parts(value: Any, seen: dict[int, Any], within: tuple[int, ...]) -> Iterato
 
 def _state(value: Any) -> Any:
     """The function behind a decorator or descriptor, or else what pickling would keep."""
-    if isinstance(value, Purse):  # its name is random
+    if isinstance(value, SharedBudget):  # its name is random
         return None
     if isinstance(value, property | cached_property):
         return value.fget if isinstance(value, property) else value.func

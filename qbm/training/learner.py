@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from qbm.samplers import Sampler, SamplerLike, configure, resolve
 from qbm.samplers.account import Account
-from qbm.samplers.budget import Purse
+from qbm.samplers.budget import SharedBudget
 from qbm.samplers.registry import setting_names
 from qbm.samplers.stored import describe, restore
 from qbm.support.archive import write_archive
@@ -106,20 +106,20 @@ class Learner(BaseEstimator):
     def _charged(self, sampler: Sampler, account: Account) -> Sampler:
         """A name is no object, so its budget belongs to this holder and its clones."""
         by_name = isinstance(self.sampler, str) and sampler.abilities.cost
-        return sampler.charged_to(account, self._own_purse() if by_name else None)
+        return sampler.charged_to(account, self._own_budget() if by_name else None)
 
-    def _own_purse(self) -> Purse:
-        self._purse: Purse = getattr(self, "_purse", None) or Purse()
-        return self._purse
+    def _own_budget(self) -> SharedBudget:
+        self._shared_budget: SharedBudget = getattr(self, "_shared_budget", None) or SharedBudget()
+        return self._shared_budget
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        twin.__dict__ = self.__dict__ | {"_purse": self._own_purse()}
+        twin.__dict__ = self.__dict__ | {"_shared_budget": self._own_budget()}
         return twin
 
     def __getstate__(self) -> Any:
         if isinstance(self.sampler, str) and ("dwave" in self.sampler or "budget" in self.sampler):
-            self._own_purse()
+            self._own_budget()
         return super().__getstate__()
 
     def __sklearn_clone__(self) -> Self:
@@ -127,7 +127,7 @@ class Learner(BaseEstimator):
         bare = copy.copy(self)
         bare.sampler = None
         twin = super(Learner, bare).__sklearn_clone__()
-        twin.sampler, twin._purse = self.sampler, self._own_purse()
+        twin.sampler, twin._shared_budget = self.sampler, self._own_budget()
         return twin
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -192,5 +192,5 @@ class Learner(BaseEstimator):
         learner = cls(**params)
         learner.seed_, learner._run = settings["seed"], Run.restored(settings, arrays, folder)
         learner._run.begun_with = learner._plain_params()
-        learner._purse = Purse(learner._run.account.qpu_seconds)
+        learner._shared_budget = SharedBudget(learner._run.account.qpu_seconds)
         return learner

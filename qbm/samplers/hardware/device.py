@@ -11,7 +11,7 @@ import numpy as np
 from qbm.ising import Array, Problem, Samples
 from qbm.samplers.account import Account
 from qbm.samplers.base import Sampler, Stack, State, check_starts
-from qbm.samplers.budget import Meter, Purse
+from qbm.samplers.budget import Meter, SharedBudget
 from qbm.samplers.calibration import Calibrated
 from qbm.samplers.gauges import Gauged
 from qbm.samplers.hardware.chip import Chip, as_points, is_reverse
@@ -78,7 +78,7 @@ class Device(Stack):
         A folder in which to keep every raw answer.
     parameters
         Further keywords for the solver.
-    account, purse
+    account, shared_budget
         qbm's own records of the time spent by a run, and of what is left. Leave them out.
     """
 
@@ -105,7 +105,7 @@ class Device(Stack):
     answers: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
     account: Account = field(default_factory=Account, compare=False, repr=False)
-    purse: Purse = field(default_factory=Purse, compare=False, repr=False)
+    shared_budget: SharedBudget = field(default_factory=SharedBudget, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -160,8 +160,8 @@ class Device(Stack):
     def _kind(self) -> str:
         return self.name
 
-    def charged_to(self, account: Account, purse: Purse | None = None) -> Sampler:
-        return replace(self, account=account, purse=purse or self.purse)
+    def charged_to(self, account: Account, shared_budget: SharedBudget | None = None) -> Sampler:
+        return replace(self, account=account, shared_budget=shared_budget or self.shared_budget)
 
     def as_configured(self, beta: float) -> Sampler:
         return replace(self, track=False)
@@ -186,7 +186,7 @@ class Device(Stack):
             backwards = reverse_schedule(self.reverse, parameters.pop("annealing_time", None))
         elif is_reverse(parameters) and "annealing_time" not in parameters:
             backwards = parameters.pop("anneal_schedule")
-        meter = Meter(self.account, self.purse, budget)
+        meter = Meter(self.account, self.shared_budget, budget)
         embedded = Embedded(
             device=self.device,
             submission=Submission(meter, paid, self.n_retries, self.timeout, self.answers),
