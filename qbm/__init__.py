@@ -33,7 +33,7 @@ if TYPE_CHECKING:  # editors and type checkers cannot follow `__getattr__`
     from qbm.support.errors import InputError as InputError
     from qbm.support.errors import SamplerError as SamplerError
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 _HOMES = {
     "RBM": "qbm.estimators.layered",

@@ -29,6 +29,7 @@ TINY = {
     "crawford2016": "--n-steps 4 --n-runs 16 --sizes 3 --papers-sampler sqa:n_reads=4",
     "density": "--effort 0.001",
     "dvae": "--preset quick --n-updates 10 --n-seeds 2",
+    "hard_modes": "--preset quick",
     "hardware": "--sampler virtual-qpu:budget=0.6,size=4 --n-hidden 3 --n-hidden-on-chip 3",
     "ising": "--side 3 --n-updates 5 --n-rows 500 --n-draws 100",
     "labels": "--label-counts 60 --n-updates 2",

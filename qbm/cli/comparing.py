@@ -153,9 +153,8 @@ def _fit(model: Any, *arguments: Any, **options: Any) -> dict[str, Any]:
     if "anneal_proposals" in history:
         totals = history.groupby("stage")[["anneal_accepted", "anneal_proposals"]].max().sum()
         found["anneals_accepted"] = totals["anneal_accepted"] / totals["anneal_proposals"]
-    return found | (
-        {"moment_miss": history["moment_miss"].max()} if "moment_miss" in history else {}
-    )
+    checked = [name for name in ("final_check", "moment_miss") if name in history]
+    return found | history.iloc[-1][checked].to_dict() if checked else found
 
 
 def machine(source: Plain, choice: Plain, sampler: str) -> Output:
@@ -206,7 +205,12 @@ def _summary(table: pd.DataFrame, by: str, value: str) -> pd.DataFrame:
     columns = {value: (value, "mean"), "sd": (value, "std"), "seeds": (value, "count")}
     columns |= {name: (name, "mean") for name in _AVERAGED if name in table}
     grouped = table.groupby(by, sort=False)
-    return grouped.agg(**columns, statistics=("statistics", "first")).reset_index()
+    summary = grouped.agg(**columns, statistics=("statistics", "first"))
+    if "final_check" in table:  # every outcome that any seed had
+        summary["final_check"] = grouped["final_check"].agg(
+            lambda o: ", ".join(o.dropna().unique())
+        )
+    return summary.reset_index()
 
 
 def _report(settings: Settings, results: Results) -> Iterator[tuple[str, Any]]:

@@ -175,9 +175,16 @@ def _finish(
         "seed": model.seed_,
         "scored_on": "training rows" if data.test is data.train else "test rows",
     } | score_on_test(model, data, run.source.split_distinct)
-    for name in ("update", "moment_miss", "moment_miss_stderr", "cpu_seconds", "qpu_seconds"):
+    for name in (
+        "update",
+        "final_check",
+        "moment_miss",
+        "moment_miss_stderr",
+        "cpu_seconds",
+        "qpu_seconds",
+    ):
         if name in history:
-            result["updates" if name == "update" else name] = history[name].max().item()
+            result["updates" if name == "update" else name] = history[name].dropna().tolist()[-1]
     write_csv(folder / "history.csv", history)
     if len(problems := model.problems_):
         write_csv(folder / "problems.csv", problems)

@@ -498,12 +498,12 @@ class Estimator(Learner):
 
         run.train(stage, report, self.save, self.n_reports, self.patience)
         with working("Checking the fit"):
-            error = reports.final_check(run, stage(run.n_stages - 1, run.progress.states[:-1]))
+            check = reports.checked_fit(run, stage(run.n_stages - 1, run.progress.states[:-1]))
         self._warm = None
-        if error and run.folder:  # the model was safe on disk before the check began
+        if check and run.folder:  # the model was safe on disk before the check began
             self.save(run.folder / MODEL_FILE)
-        if error:
-            reports.warn_of(error, self.statistics_, had_population=self._sampling[1])
+        if check:
+            reports.warn_of(check, self.statistics_, had_population=self._sampling[1])
         return self
 
     # The file.

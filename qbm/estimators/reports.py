@@ -6,13 +6,11 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
-from qbm.ising import Estimate
 from qbm.support.state import State
+from qbm.training.final_check import RIGHT, WRONG, Check
 from qbm.training.run import Run
 from qbm.training.stages import BoltzmannStage, Stage
 from qbm.training.trial import best_of
-
-_LARGEST_ERROR = 0.05
 
 
 def statistics(states: tuple[State, ...], trial: list[dict[str, Any]]) -> str:
@@ -29,24 +27,31 @@ def statistics(states: tuple[State, ...], trial: list[dict[str, Any]]) -> str:
     return f"{said}; a trial by qbm's kernels chose the weight decay {decay:.2g}"
 
 
-def final_check(run: Run, last_stage: Stage) -> Estimate | None:
+def checked_fit(run: Run, last_stage: Stage) -> Check | None:
     """Hold the final model against the data, and put the result in the last report."""
     history = run.progress.history
     if not (history and isinstance(last_stage, BoltzmannStage)):
         return None
-    if error := last_stage.moment_error(run.progress.states[-1]):
-        last = history[-1] | {"moment_miss": error.value, "moment_miss_stderr": error.stderr}
+    if check := last_stage.check(run.progress.states[-1]):
+        last = history[-1] | {"final_check": check.outcome, "moment_miss": check.error.value}
+        last["moment_miss_stderr"] = check.error.stderr
         run.progress = replace(run.progress, history=(*history[:-1], last))
-    return error
+    return check
 
 
-def warn_of(error: Estimate, source: str, had_population: bool) -> None:
-    if error.value > _LARGEST_ERROR + 3 * error.stderr:
+def warn_of(check: Check, source: str, had_population: bool) -> None:
+    miss = check.error.value
+    size = f"the probability that a unit, or a coupled pair, is on is off by up to {miss:.2f}"
+    if check.outcome == WRONG:
         advice = "" if had_population else " A population, as in 'sa', weighs modes better."
-        warnings.warn(
-            "The model misses the data's moments: the probability that a unit, or a coupled pair,"
-            f" is on is off by up to {error.value:.2f}. Its statistics came from {source}. Try more"
-            f" updates, or a lower learning_rate.{advice}",
-            ConvergenceWarning,
-            stacklevel=4,
+        message = (
+            f"The model misses the data's moments: {size}. Its statistics came from {source}. Try"
+            f" more updates, or a lower learning_rate.{advice}"
         )
+    else:
+        message = (
+            f"The final check could not tell whether the model has the data's moments: {size}, with"
+            f" an error of {check.error.stderr:.2f}. Do not rely on the shares of its modes."
+        )
+    if check.outcome != RIGHT:
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)

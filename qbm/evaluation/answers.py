@@ -1,6 +1,7 @@
 """ln Z and draws of a target by population annealing, checked from a second start.
 
 The anneals grow fourfold until their two starts agree, or until the next would pass the effort.
+They grow in length where the starts differ, and in chains where only their noise is too large.
 """
 
 import math
@@ -13,6 +14,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from qbm.evaluation.population_annealing import PopulationAnnealing
+from qbm.evaluation.search import deep_states, is_frozen
+from qbm.evaluation.wells import Wells
 from qbm.ising import Array, Estimate
 from qbm.ising.trotter import trotter_error
 from qbm.montecarlo.paths import Path
@@ -23,6 +26,7 @@ MAX_SWEEPS = 2**16
 _NANOSECONDS_PER_DRAW = 1.2e5  # between two from one chain, or longer if the effort allows
 _N_SNAPSHOTS = 4
 _AMPLE_SWEEPS = 1600
+_MOST_GROWTH, _MOST_SPINS = 16, 2**24  # of the number of chains; in all of them
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,8 @@ class Effort:
     `seconds` limits the estimated CPU time of one anneal of a row. A whole answer may take about
     three times that. `usual` is about the sweeps of all chains in an ordinary answer. `fixed` is a
     length that a user chose, and that does not grow. `tolerance` is the error of ln Z to aim for,
-    and a gap too small to pursue. `n_draws` are wanted of each row.
+    and a gap too small to pursue. `n_draws` are wanted of each row. `search_seconds` may go to
+    `deep_states`, for one frozen row of which nothing typical is known.
     """
 
     n_chains: int
@@ -44,6 +49,7 @@ class Effort:
     fixed: int | None = None
     tolerance: float = 0.05
     n_draws: int = 0
+    search_seconds: float = 0.0
 
     def for_draws(self, path: Path) -> "Effort":
         """Many draws can show a small bias, so they get more chains and a longer first anneal.
@@ -55,13 +61,23 @@ class Effort:
         first = min(4 * self.n_draws / n_chains, 1e9 * self.seconds / path.cost(n_chains))
         return replace(self, n_chains=n_chains, first=int(max(self.first, first)))
 
+    def longer(self, path: Path, n_chains: int, n_sweeps: int) -> int | None:
+        longest = min(1e9 * self.seconds / path.cost(n_chains), MAX_SWEEPS)
+        return (
+            int(min(4 * n_sweeps, longest)) if 2 * n_sweeps <= longest and not self.fixed else None
+        )
+
     def lengths(self, path: Path) -> Iterator[int]:
-        longest = min(1e9 * self.seconds / path.cost(self.n_chains), MAX_SWEEPS)
-        n_sweeps = self.fixed or self.first
-        yield n_sweeps
-        while 2 * n_sweeps <= longest and not self.fixed:
-            n_sweeps = int(min(4 * n_sweeps, longest))
+        n_sweeps: int | None = self.fixed or self.first
+        while n_sweeps:
             yield n_sweeps
+            n_sweeps = self.longer(path, self.n_chains, n_sweeps)
+
+    def allows(self, path: Path, n_chains: int, n_sweeps: int) -> bool:
+        """Whether the chains may grow to this number."""
+        n_spins = n_chains * path.n_slices * path.problem.fields.size
+        fits = n_chains <= _MOST_GROWTH * self.n_chains and n_spins <= _MOST_SPINS
+        return fits and not self.fixed and n_sweeps * path.cost(n_chains) <= 1e9 * self.seconds
 
 
 FULL = Effort(n_chains=256, first=100, seconds=20.0, n_quenches=1024, usual=1_000_000)
@@ -108,16 +124,24 @@ def annealed_log_z(
     trotter = trotter_error(problem, path.n_slices) * problem.n_spins
     rounding = 1e-6 * (problem.n_spins + problem.beta * problem.largest_fields().sum(axis=1))
     found, rows = dict[int, Estimate](), list(range(problem.batch))
-    for n_sweeps in effort.lengths(path):
+    n_sweeps: int | None = effort.fixed or effort.first
+    wells = None
+    if effort.search_seconds and is_frozen(path, run.centres[0], run.cool(12).log_z[0]):
+        floors = run.admit(deep_states(path, effort.search_seconds, rng))
+        wells = None if problem.gamma else Wells(path.target, floors, rng)
+    while n_sweeps:
         cooled = run.cool(n_sweeps)
         run.learn_from(cooled.states)
         run.cold = run.hold(run.cold, n_sweeps // 4)
-        for row, *both, bias in zip(rows, *cooled[1:], *run.heat(n_sweeps), strict=True):
+        heated = run.heat(n_sweeps)
+        for row, *both, bias in zip(rows, *cooled[1:], *heated, strict=True):
             forward, backward = (
                 Estimate(float(log_z), math.sqrt(variance), METHOD)
                 for log_z, variance in (both[:2], both[2:])
             )
             found[row] = reconciled(forward, backward, tolerance, float(bias))
+            if wells and (by_wells := wells.weighed(forward, cooled.states, run.cold)):
+                found[row] = by_wells
         left = [
             k for k, r in enumerate(rows) if not found[r].converged or found[r].stderr > tolerance
         ]
@@ -125,6 +149,13 @@ def annealed_log_z(
             break
         run.keep_rows(np.array(left))
         rows = [rows[k] for k in left]
+        gaps = np.maximum(np.abs(cooled.log_z - heated[0]), heated[2])
+        is_noise = (gaps <= 3 * np.sqrt(cooled.variance))[left].all()
+        longer = effort.longer(run.path, run.n_chains, n_sweeps)
+        if (is_noise or not longer) and effort.allows(run.path, 4 * run.n_chains, n_sweeps):
+            run.n_chains *= 4
+        else:
+            n_sweeps = longer
     return [replace(e, stderr=math.hypot(e.stderr, trotter, rounding[k])) for k, e in found.items()]
 
 
@@ -172,7 +203,9 @@ def annealed_samples(
     problem, rows = path.problem, np.arange(path.problem.batch)
     spins = np.empty((problem.batch, n_draws, problem.n_spins), np.int8)
     means, gaps, agreed = dict[int, Array](), np.empty(len(rows)), np.empty(len(rows), bool)
-    run = PopulationAnnealing.begin(path, effort.n_chains, near, effort.n_quenches, rng)
+    run = PopulationAnnealing.begin(
+        path, effort.n_chains, near, effort.n_quenches, rng, effort.n_chains
+    )
     lengths, of_spins = list(effort.lengths(path)), (slice(None), slice(problem.n_spins))
     for n_sweeps in lengths:
         cooled = run.cool(n_sweeps)
@@ -188,7 +221,8 @@ def annealed_samples(
         done = (agreed[rows] & precise) | (n_sweeps == lengths[-1])
         if done.any():
             finished = replace(run)
-            finished.keep_rows(np.flatnonzero(done))
+            if not done.all():
+                finished.keep_rows(np.flatnonzero(done))
             spins[rows[done]] = _drawn(finished, states[done], n_draws, n_sweeps // 2, effort)
         if done.all():
             break

@@ -23,7 +23,7 @@ from qbm.support.randomness import RandomState, as_seed, stream
 
 PROBLEMS = ("modes", "glass")
 _LARGEST_RATIO = 12.0
-_N_RESAMPLES = 60
+_N_RESAMPLES, _MOST_STEPS = 60, 16
 _NEGLIGIBLE = 0.01  # a moment error far below the noise of any training step
 _SWEEPS_PER_REFERENCE = 50_000  # an exact one is solved some twenty times over
 
@@ -208,11 +208,22 @@ class _Reference:
                 ratio = brentq(excess, 1e-3, _LARGEST_RATIO, rtol=1e-5)
             used = ratio if 0 < ratio < np.inf else 1.0
             return ratio, self.draw(used), self.moments(used)
-        ratio = guess if 0 < guess < _LARGEST_RATIO else 1.0
-        reads = self.draw(ratio)
-        spread = self.problem.beta * self.problem.energies(reads.spins).var()
-        step = biases @ (_statistics(reads) - observed) / max(spread, 1e-12)  # Newton's
-        return max(ratio + step, 0.0), reads, _statistics(reads)
+        # Newton's method, within a bracket: the energy's slope is its variance.
+        low, high, ratio = 0.0, _LARGEST_RATIO, guess if 0 < guess < _LARGEST_RATIO else 1.0
+        for _ in range(_MOST_STEPS):
+            reads = self.draw(ratio)
+            moments, spread = _statistics(reads), self.problem.energies(reads.spins).std()
+            gap = biases @ (moments - observed)
+            step = gap / max(self.problem.beta * spread**2, 1e-12)
+            if abs(gap) <= 3 * spread / np.sqrt(self.n_reads) and abs(step) <= ratio / 4:
+                return ratio + step, reads, moments
+            low, high = (ratio, high) if gap > 0 else (low, ratio)
+            if high - low < 0.01 * max(ratio, 0.1):
+                break
+            stepped = min(ratio + step, 2 * ratio)
+            ratio = stepped if low < stepped < high else (low + high) / 2
+        is_beyond = low > 0.95 * _LARGEST_RATIO or spread == 0
+        return np.inf if is_beyond else ratio if low else 0.0, reads, moments
 
 
 def _judge(
@@ -231,7 +242,9 @@ def _judge(
         np.repeat(problem.energies(samples.spins)[0], counts.astype(int)),
     )
     per_read = 1 / n_reads + (0 if reference.exact else 1 / reference.n_reads)
-    ratio_error = np.sqrt(per_read) / max(problem.beta * energies[0].std(), 1e-12)
+    # Reads that are not Boltzmann may spread more widely than the reference.
+    energy_variance = per_read * max(energies[0].var(), energies[1].var())
+    ratio_error = np.sqrt(energy_variance) / max(problem.beta * energies[0].var(), 1e-12)
     variance = max(np.mean(1 - expected**2), 1 / n_reads)
     error, noise = np.sqrt(np.mean((observed - expected) ** 2)), np.sqrt(variance * per_read)
 

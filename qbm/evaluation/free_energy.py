@@ -1,6 +1,7 @@
 """F = -ln Z / beta of a dimod model, with a standard error."""
 
 from dataclasses import replace
+from typing import Any
 
 import dimod
 
@@ -8,7 +9,7 @@ from qbm.evaluation.answers import FULL, warn_of_disagreement
 from qbm.evaluation.integration import FEWEST_CHAINS, with_slices
 from qbm.evaluation.solving import solve
 from qbm.ising import Estimate
-from qbm.ising.bqm import from_bqm
+from qbm.ising.bqm import from_bqm, given_spins
 from qbm.montecarlo import IsingTarget
 from qbm.samplers import SamplerLike, resolve
 from qbm.samplers.registry import check_equilibrium
@@ -24,6 +25,7 @@ def free_energy(
     sampler: SamplerLike = None,
     random_state: RandomState = None,
     tolerance: float = 0.005,
+    near: Any = None,
 ) -> Estimate:
     """The free energy F = -ln Z / beta of H = E - gamma sum_i sigma^x_i, as an `Estimate`.
 
@@ -42,6 +44,9 @@ def free_energy(
     tolerance
         The standard error to aim for, in units of 1 / beta per spin. If the sampler cannot reach
         it, the larger error is reported.
+    near
+        States that may matter, such as a known ground state: a `SampleSet`, or whatever
+        `dimod.as_samples` takes. No search can promise to find every narrow well.
 
     Examples
     --------
@@ -51,7 +56,8 @@ def free_energy(
     -1.82
     """
     check_positive("tolerance", tolerance)
-    problem, _ = from_bqm(bqm, beta, gamma)
+    problem, labels = from_bqm(bqm, beta, gamma)
+    given = None if near is None else given_spins("near", near, labels)
     chosen = resolve("sa" if sampler is None and gamma == 0 else sampler, gamma)
     check_equilibrium(chosen)
     rng = stream(as_seed(random_state), "F")
@@ -61,6 +67,7 @@ def free_energy(
         first=max(getattr(chosen, "n_sweeps", None) or 0, 12),
         n_quenches=256,
         tolerance=tolerance * problem.n_spins,
+        search_seconds=FULL.seconds / 4,
     )
     # From uniform spins, since the fields may hide the mode that the couplings favour.
     target = IsingTarget(problem)
@@ -69,7 +76,7 @@ def free_energy(
         posterior = solve(target, effort, rng)
         if sampler is not None or not posterior.is_exact:
             chosen, _ = with_slices(chosen, problem, effort.tolerance)
-            posterior = solve(target, effort, rng, sampler=chosen)
+            posterior = solve(target, effort, rng, lambda: given, chosen)
         log_z = posterior.log_z.row(0)
     found = replace(log_z, value=-log_z.value / beta, stderr=log_z.stderr / beta)
     if not found.converged:

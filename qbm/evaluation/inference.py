@@ -31,15 +31,19 @@ _FEWEST_ROWS = 128
 
 
 def typical_states(
-    free: Conditioned, chains: State, rng: np.random.Generator, values: Array | None = None
+    free: Conditioned,
+    chains: State,
+    rng: np.random.Generator,
+    values: Array | None = None,
+    always: bool = False,
 ) -> Array:
     """Of the free machine, from the state `chains` of the sampler that trained it.
 
     A population is in equilibrium already. Other chains may be stuck, so states near the visible
-    `values` (rows, n_visible) join them.
+    `values` (rows, n_visible) join them, as they `always` do if the population is on trial.
     """
     states, machine = kept_states(free.target, chains, rng), free.machine
-    if values is None or population_in(chains):
+    if values is None or (population_in(chains) and not always):
         return states
     (given,) = condition(machine, with_means(machine, values))
     means = given.target.mean_field(30, 1e-4).moments(np.zeros(len(values))).means

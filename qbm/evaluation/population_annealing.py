@@ -17,15 +17,20 @@ from qbm.evaluation.search import best_centres, quench, settled
 from qbm.ising import Array
 from qbm.ising.ensemble import normalised, resample
 from qbm.montecarlo import Guide
+from qbm.montecarlo.moves import is_stranded
 from qbm.montecarlo.paths import Path
+from qbm.montecarlo.scales import block_tree, broad_fields, conditional_means, ward_groups
 from qbm.support.progress import tracked
-from qbm.support.state import State
+from qbm.support.state import State, nest, unnest
 
 _SWEEPS_PER_JUMP = 6
 _MANY_SPINS = 500
 _MOST_JUMPS = 192
 _MOST_CENTRES = 128  # of each kind
 _MOST_COLD_CHAINS = 512
+_MOST_GIVEN = 2048
+_LENIENCE = 2.0  # a state's weight says little of its basin's, so higher ones start chains too
+_SWEEPS_PER_BLOCK = 3  # about what one costs
 
 
 class Cooled(NamedTuple):
@@ -47,7 +52,8 @@ class PopulationAnnealing:
     ----------
     cold
         The second population, at the end of the path.
-    centres : (batch, n_centres, n_spins)
+    centres, typical : (batch, n, n_spins)
+        The states at which narrow mixture components lie, and those from which scales are learned.
     knots
         Fractions that cut the path into parts of about equal difficulty.
     """
@@ -56,6 +62,7 @@ class PopulationAnnealing:
     n_chains: int
     cold: Array
     centres: Array
+    typical: Array
     knots: Array
     rng: np.random.Generator
     memory: State = field(default_factory=dict)
@@ -68,18 +75,20 @@ class PopulationAnnealing:
         near: Array | None,
         n_quenches: int,
         rng: np.random.Generator,
+        most_cold: int = _MOST_COLD_CHAINS,
     ) -> "PopulationAnnealing":
         """`near` (n, n_spins) are states that may be typical of any row."""
-        found, n_cold = quench(path, n_quenches, rng), min(n_chains, _MOST_COLD_CHAINS)
-        n_given = 0 if near is None else min(len(near), n_cold)
-        if near is not None and n_given:
-            some = near[rng.permutation(len(near))[:n_given]]
-            found = np.hstack([settled(path, np.tile(some, (len(found), 1, 1)), rng), found])
+        found, n_cold = quench(path, n_quenches, rng), min(n_chains, most_cold)
+        given = found[:, :0]
+        if near is not None and len(near):
+            given = np.tile(near[rng.permutation(len(near))[:_MOST_GIVEN]], (len(found), 1, 1))
+            given = settled(path, given if len(found) == 1 else given[:, :n_cold], rng)
+        n_given = min(given.shape[1], n_cold, _MOST_COLD_CHAINS)
+        found = np.hstack([given[:, :n_given], found])
         order, log_p = best_centres(path, found, min(max(n_chains // 3, 16), _MOST_CENTRES))
         starts = order[:, np.arange(n_cold) % order.shape[1]]
-        if (
-            n_given
-        ):  # a quenched state takes a given one's place only if it is likelier than all of them
+        if n_given:
+            # A quenched state takes a given one's place only if it is likelier than all of them.
             best_given = log_p[:, :n_given].max(axis=1, keepdims=True)
             stands_out = np.take_along_axis(log_p, starts, axis=1) > best_given
             places = np.arange(n_cold)
@@ -87,11 +96,24 @@ class PopulationAnnealing:
         # Strong problems freeze early, so their fractions begin in geometric steps.
         knots = np.expm1(np.linspace(0, np.log(2 + path.strength()), 33))
         cold, centres = (np.take_along_axis(found, k[..., None], axis=1) for k in (starts, order))
-        return cls(path, n_chains, path.stretched(cold), centres, knots / knots[-1], rng)
+        typical = np.hstack([given, centres])
+        return cls(path, n_chains, path.stretched(cold), centres, typical, knots / knots[-1], rng)
+
+    def admit(self, found: Array) -> Array:
+        """One row's deep states (n, n_spins) start the cold population. Returns the new centres."""
+        known = np.hstack([found[None], self.cold[:, :, 0]])
+        known = np.hstack([known, -known])  # weak fields leave each well a mirror image
+        order, log_p = best_centres(self.path, known, _MOST_CENTRES // 2)
+        self.centres = np.hstack([known[:, order[0]], self.centres])
+        self.typical, self.memory = np.hstack([found[None], self.typical]), {}
+        starts = resample(normalised(log_p / _LENIENCE)[0], self.cold.shape[1], self.rng)
+        self.cold = self.path.stretched(known[:, starts])
+        return known[0, order[0]]
 
     def keep_rows(self, indices: Array) -> None:
         self.path = self.path.rows(indices)
         self.cold, self.centres = self.cold[indices], self.centres[indices]
+        self.typical, self.memory = self.typical[indices], {}
 
     def learn_from(self, states: Array) -> None:
         """Take typical states as centres, and keep the best of the earlier ones."""
@@ -99,7 +121,11 @@ class PopulationAnnealing:
         order, _ = best_centres(self.path, self.centres, n_each)
         earlier = np.take_along_axis(self.centres, order[..., None], axis=1)
         typical = states[:, self.rng.permutation(states.shape[1])[:n_each], 0]
-        self.centres = np.hstack([earlier, typical])
+        self.centres, self.typical = (
+            np.hstack([earlier, typical]),
+            np.hstack([self.typical, typical]),
+        )
+        self.memory = {}
 
     @property
     def _are_jumps_costly(self) -> bool:
@@ -112,8 +138,21 @@ class PopulationAnnealing:
     def _sweeps_per_jump(self) -> int:
         return _SWEEPS_PER_JUMP * (5 if self._are_jumps_costly else 1)
 
-    def _moved(self, states: Array, fraction: float) -> Array:
-        guide = Guide(self.centres.reshape(-1, self.centres.shape[2]), self.memory)
+    def _moved(self, states: Array, fraction: float, n_sweeps: int) -> Array:
+        """The moves that go with `n_sweeps`. Scales are learned once they are needed."""
+        target, memory = self.path.target, self.memory
+        if is_stranded(memory) and "groups/sums" not in memory:
+            means = conditional_means(target, self.typical.reshape(-1, self.typical.shape[2]))
+            memory |= nest("groups", ward_groups(means, self.rng))
+            memory |= nest("blocks", block_tree(means, self.rng)) if target.n_retained > 2 else {}
+        groups = unnest("groups", memory)
+        broad = (
+            self.path.fields_at(fraction, broad_fields(groups, target.problem.beta))
+            if groups
+            else None
+        )
+        centres = self.centres.reshape(-1, self.centres.shape[2])
+        guide = Guide(centres, memory, broad, most_blocks=-(-n_sweeps // _SWEEPS_PER_BLOCK))
         return self.path.move(states, fraction, guide, self.rng)
 
     def _jumped(self, states: Array, fraction: float, n_parts_above: int, n_sweeps: int) -> Array:
@@ -121,7 +160,7 @@ class PopulationAnnealing:
         every = min(-(-self._sweeps_per_jump // n_sweeps), 4) if self._are_jumps_costly else 1
         if n_parts_above % every:
             return states
-        return self._moved(states, fraction)
+        return self._moved(states, fraction, n_sweeps)
 
     def _parts(self, n_sweeps: int) -> list[Array]:
         """The fractions of each run of sweeps between two jumps."""
@@ -171,7 +210,7 @@ class PopulationAnnealing:
         """Sweeps and jumps at the problem itself."""
         n_jumps = n_jumps or int(np.clip(n_sweeps // self._sweeps_per_jump, 2, _MOST_JUMPS // 2))
         for _ in range(n_jumps):
-            states = self._moved(states, 1)
+            states = self._moved(states, 1, -(-n_sweeps // n_jumps))
             states, _ = self.path.advance(
                 states, np.ones(max(-(-n_sweeps // n_jumps), 1)), self.rng
             )

@@ -8,8 +8,11 @@ from qbm.ising import Array
 from qbm.montecarlo import Target
 from qbm.montecarlo.mixture import Mixture
 from qbm.montecarlo.paths import Path
+from qbm.montecarlo.schedule import ramp
 
 _QUENCH_SWEEPS = 6
+_N_DEEP, _DEEP_SWEEPS = 256, (100, 400, 1600, 6400)
+_FROZEN = 0.25  # of a state's energy: the most by which a hidden one is taken to lie lower
 
 
 def _classical(path: Path) -> Target:
@@ -34,6 +37,36 @@ def quench(path: Path, n_quenches: int, rng: np.random.Generator) -> Array:
 
 def settled(path: Path, spins: Array, rng: np.random.Generator) -> Array:
     return path.advance(path.stretched(spins), np.ones(_QUENCH_SWEEPS), rng)[0][:, :, 0]
+
+
+def _log_weights(path: Path, spins: Array) -> Array:
+    """-beta E (n,) of the first row's states (n, n_spins), without the offset."""
+    problem = path.problem
+    return -problem.beta * (problem.energies(spins[None].astype(float))[0] - problem.offset[0])
+
+
+def is_frozen(path: Path, spins: Array, log_z: float) -> bool:
+    """Whether one state, a little lower than the lowest of `spins`, could outweigh all of Z."""
+    log_z += path.problem.beta * path.problem.offset[0]
+    return bool((1 + _FROZEN) * _log_weights(path, spins).max() > log_z)
+
+
+def deep_states(path: Path, seconds: float, rng: np.random.Generator) -> Array:
+    """The ends (n, n_spins) of independent anneals of one row, lowest first.
+
+    Resampling would abandon a chain that is on its way into a narrow well, so there is none. The
+    anneals grow until a quarter of them end equally low, or until they would take over `seconds`.
+    """
+    found = []
+    for n_sweeps in _DEEP_SWEEPS:
+        fractions = ramp(path.problem, n_sweeps)
+        found.append(path.advance(path.hot(_N_DEEP, rng), fractions, rng)[0][0, :, 0])
+        best = _log_weights(path, np.concatenate(found)).max()
+        is_easy = np.mean(_log_weights(path, found[-1]) > best - 1) > 0.25
+        if is_easy or 4 * n_sweeps * path.cost(_N_DEEP) > 1e9 * seconds:
+            break
+    ends = np.concatenate(found)
+    return ends[np.argsort(-_log_weights(path, ends), kind="stable")[:_N_DEEP]]
 
 
 def best_centres(path: Path, found: Array, n_chosen: int) -> tuple[Array, Array]:

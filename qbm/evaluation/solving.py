@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ WORTH_OF_EXACTNESS = 16.0  # an answer without error may take this many times as
 _MOST_ANNEALED_ROWS = 128
 _SPINS_AT_ONCE = 2**22
 _NANOSECONDS_PER_SWEEP = 2e7  # of all the chains of a batch
-Near = Callable[[], Array] | None
+Near = Callable[[], Array | None] | None
 
 
 def enumerates(target: Target, n_sweeps: float) -> bool:
@@ -66,9 +66,14 @@ def solve(
         raise InputError(f"{sampler} cannot condition on a measurement. Use 'sqa'.")
     trainer = for_training(sampler)
     if trainer.abilities.weighted:
-        return Annealed(target, effort, rng, lambda: proposed_states(trainer, target, rng))
+        return Annealed(target, effort, rng, partial(_proposed, trainer, target, near, rng))
     check_equilibrium(sampler)
     return OwnReads(target, effort, rng, near, sampler=sampler)
+
+
+def _proposed(population: Sampler, target: Target, near: Near, rng: np.random.Generator) -> Array:
+    proposed, given = proposed_states(population, target, rng), near() if near else None
+    return proposed if given is None else np.concatenate([proposed, given])
 
 
 class Posterior(ABC):

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import dimod
 import numpy as np
@@ -117,3 +118,13 @@ def read_spins(sampleset: dimod.SampleSet, labels: Sequence[Hashable]) -> tuple[
         except ValueError as error:
             raise SamplerError(f"The sampler's answer lacks a variable: {error}.") from error
     return (values > 0).astype(np.int8) * np.int8(2) - np.int8(1), record.num_occurrences
+
+
+def given_spins(name: str, states: Any, labels: Sequence[Hashable]) -> Array:
+    """(n, n_spins) from a user's argument `name`, which is anything that dimod takes as samples."""
+    values, names = dimod.as_samples(states)
+    if set(names) != set(labels):
+        raise InputError(f"{name} must have exactly the model's variables.")
+    if not np.isin(values, [-1, 0, 1]).all():
+        raise InputError(f"{name} must hold spins of -1 and 1, or bits of 0 and 1.")
+    return read_spins(dimod.SampleSet.from_samples((values, names), "SPIN", 0), labels)[0]

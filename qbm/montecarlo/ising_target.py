@@ -21,6 +21,7 @@ from qbm.kernels.sweeps.anneal import anneal
 from qbm.kernels.sweeps.chunks import sweep_work
 from qbm.kernels.sweeps.collapsed import collapsed_sweeps
 from qbm.montecarlo.chains import Chains
+from qbm.montecarlo.elimination import TreeDecomposition, elimination
 from qbm.montecarlo.enumeration import (
     MAX_ENUMERATED,
     Measurement,
@@ -39,6 +40,7 @@ _MOST_FLIPPED = 256  # retained spins; with more, tens of plain sweeps beat a co
 _NANOSECONDS_PER_MULTIPLY_ADD = 0.02
 _COST_OF_WORLD_LINES = 64  # some thirty slices, at twice the work each
 _STATES_AT_ONCE = 2**20
+_WORTH_DECOMPOSING = 1e6  # nanoseconds of enumeration
 
 
 @dataclass(eq=False)
@@ -189,23 +191,42 @@ class IsingTarget(Target):
             return 0
         return problem.n_spins if problem.gamma > 0 else self.n_retained
 
+    @property
+    def _listing_cost(self) -> float:
+        n_listed = self._n_listed
+        if self.problem.gamma > 0:
+            return 8.0**n_listed * bool(n_listed) if n_listed <= MAX_QUBITS else np.inf
+        return (
+            2.0**n_listed * self.problem.n_spins * bool(n_listed)
+            if n_listed <= MAX_ENUMERATED
+            else np.inf
+        )
+
+    @cached_property
+    def _is_decomposed(self) -> bool:
+        """Whether a tree decomposition is the cheaper way to the exact answer."""
+        cost = self._listing_cost
+        may_pay = cost > _WORTH_DECOMPOSING and self.problem.gamma == 0
+        return may_pay and elimination(self.problem.graph).cost < cost
+
     @cached_property
     def cost(self) -> Cost:
-        problem, n_listed = self.problem, self._n_listed
-        sweep = _NANOSECONDS_PER_MULTIPLY_ADD * sweep_work(problem)
-        if problem.gamma > 0:
-            sweep *= _COST_OF_WORLD_LINES
-            exact = 8.0**n_listed if n_listed <= MAX_QUBITS else np.inf
-        else:
-            exact = 2.0**n_listed * problem.n_spins if n_listed <= MAX_ENUMERATED else np.inf
-        collapsed = n_listed * (NANOSECONDS_PER_FLIP + 0.2 * problem.n_spins)
-        return Cost(exact if n_listed else 0.0, sweep, collapsed, _STATES_AT_ONCE >> n_listed)
+        problem = self.problem
+        factor = _COST_OF_WORLD_LINES if problem.gamma > 0 else 1
+        sweep = _NANOSECONDS_PER_MULTIPLY_ADD * factor * sweep_work(problem)
+        collapsed = self._n_listed * (NANOSECONDS_PER_FLIP + 0.2 * problem.n_spins)
+        if self._is_decomposed:
+            return Cost(elimination(problem.graph).cost, sweep, collapsed, 16)
+        return Cost(self._listing_cost, sweep, collapsed, _STATES_AT_ONCE >> self._n_listed)
 
     def check_exact(self) -> None:
-        check_listable(self._n_listed, self.problem.gamma > 0)
+        if not self._is_decomposed:
+            check_listable(self._n_listed, self.problem.gamma > 0)
 
     def exact(self) -> Solution:
         self.check_exact()
+        if self._is_decomposed:
+            return TreeDecomposition(self.problem)
         if self.measured is None:
             return closed_form(self.problem)
         if self.unmeasured and self._n_listed:
@@ -215,6 +236,8 @@ class IsingTarget(Target):
 
     def exact_log_z(self) -> Array:
         self.check_exact()
+        if self._is_decomposed:
+            return TreeDecomposition(self.problem).log_z
         if self.measured is None:
             return closed_log_z(self.problem)
         if self.unmeasured and self._n_listed:

@@ -3,39 +3,58 @@
 A move must leave its target's distribution as it is. To add one, append it to `MOVES`.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from qbm.ising import Array
+from qbm.ising.ensemble import resample
 from qbm.montecarlo.chains import Chains
 from qbm.montecarlo.mixture import Mixture
+from qbm.montecarlo.scales import GROUP_COUNTS
 from qbm.montecarlo.target import Target
 from qbm.support.state import State
 
-_STUCK = 0.1  # the share of accepted jumps under which collapsed sweeps are made as well
+_STUCK = 0.1  # the share of accepted jumps under which spins are flipped as well
+# Between these shares jumps are repeated, unless blocks are doing their work.
+_HOPELESS, _AMPLE = 0.005, 0.4
+_LEAST_SHARE = 0.3  # of a scale, beside the best: narrow components alone reach a small mode
+_MOST_REPEATS = 4
+_OUT_OF_REACH = 3.0  # ln p*/q of a chain, over that of nearly all proposals
+_FEW_STRANDED = 0.02
+_BLOCKS_PER_GAIN = 3.0
+_LEAST_GAIN = 0.01  # so that no size of block is given up for good
 _MEMORY = 0.95  # of running averages: about twenty steps
 
 
 @dataclass
 class Guide:
-    """What a move may use beside the chains.
+    """What a move may use beside the chains. None of it depends on their present states.
 
     Attributes
     ----------
     centres : (batch x n_centres, n_spins)
-        Classical states that may be typical of each row. They never depend on the present chains.
+        Classical states that may be typical of each row.
     memory
         What moves keep from call to call. A checkpoint holds it, and the history shows the numbers
-        whose names begin with "shown/".
+        whose names begin with "shown/". Under "blocks/" it may have a `block_tree`.
+    broad : (batch, n_groups, n_retained)
+        The fields of further mixture components.
     n_annealed
         How many of the first centres are an annealer's reads.
+    most_blocks
+        That one call may try.
     """
 
     centres: Array
     memory: State
+    broad: Array | None = None
     n_annealed: int = 0
+    most_blocks: int = 8
+    _fields: Array | None = None
 
     def average(self, name: str, value: float) -> None:
         before = float(self.memory.get(name, value))
@@ -44,27 +63,123 @@ class Guide:
     def count(self, name: str, count: int) -> None:
         self.memory[name] = np.array(int(self.memory.get(name, 0)) + count)
 
+    def mixture(self, target: Target, n_slices: int, block: Array | None = None) -> Mixture:
+        """A narrow component at each centre, and then the broad ones, on all spins or a block.
+
+        Each scale's share follows how often its proposals have been accepted.
+        """
+        if self._fields is None:
+            fields = target.by_row(target.fields_on_retained(self.centres, n_slices))
+            if self.broad is not None:
+                broad = self.broad[:, :, None].repeat(n_slices, axis=2)
+                fields = np.concatenate([fields, broad], axis=1, dtype=np.float32)
+            self._fields = fields.reshape(-1, *fields.shape[2:])
+        fields = self._fields if block is None else self._fields.take(block, axis=2)
+        if self.broad is None:
+            return Mixture(target, fields)
+        counts, acceptances = self._counts, self.memory.get("acceptances", 1.0) + 1e-3
+        shares = np.maximum(acceptances / np.max(acceptances), _LEAST_SHARE)
+        return Mixture(target, fields, np.repeat(shares / counts, counts))
+
+    @cached_property
+    def _counts(self) -> Array:
+        """Of one row's components at each scale."""
+        assert self.broad is not None
+        return np.array([len(self.centres) // len(self.broad), *GROUP_COUNTS])
+
+    def learn_shares(self, accepted: Array, sources: Array) -> None:
+        if self.broad is not None:
+            scales = self._counts.cumsum().searchsorted(sources, side="right")
+            n_accepted, n_offered = (
+                np.bincount(scales, w, len(self._counts)) for w in (accepted, None)
+            )
+            now = n_accepted / np.maximum(n_offered, 1)
+            self.memory["acceptances"] = now + _MEMORY * (self.memory.get("acceptances", now) - now)
+
+    def credit(self, accepted: Array, sources: Array) -> None:
+        """Count the annealer's proposals, of whole states and of blocks."""
+        annealed = accepted[sources < self.n_annealed]
+        if len(annealed):
+            n_accepted = int(np.count_nonzero(annealed))
+            self.average("shown/anneal_acceptance", n_accepted / len(annealed))
+            self.count("shown/anneal_proposals", len(annealed))
+            self.count("shown/anneal_accepted", n_accepted)
+
 
 Move = Callable[[Target, Chains, Guide, np.random.Generator], Chains]
 
 
+def is_stranded(memory: State) -> bool:
+    """Whether the last jump had no hope of moving some of the chains."""
+    return float(memory.get("stranded", 0)) > _FEW_STRANDED
+
+
 def jump(target: Target, chains: Chains, guide: Guide, rng: np.random.Generator) -> Chains:
-    """Independence Metropolis-Hastings, from a mixture with a component at each centre.
+    """Independence Metropolis-Hastings of whole states, from the guide's mixture.
 
     A state x' drawn from the mixture q is accepted with the probability min(1, p*(x') q(x) /
     (p*(x) q(x'))). That is exact, whatever the centres are and however they were found.
     """
-    mixture = Mixture(target, target.fields_on_retained(guide.centres, chains.states.shape[1]))
-    states, sources = mixture.draw(len(chains.states), rng)
-    log_q_ratios = mixture.log_ratios(chains.states, states)
-    chains, accepted = chains.metropolis(target.weigh(states), log_q_ratios, rng)
-    guide.average("shown/acceptance", np.count_nonzero(accepted) / len(accepted))
-    annealed = accepted[sources < guide.n_annealed]
-    if len(annealed):
-        n_accepted = int(np.count_nonzero(annealed))
-        guide.average("shown/anneal_acceptance", n_accepted / len(annealed))
-        guide.count("shown/anneal_proposals", len(annealed))
-        guide.count("shown/anneal_accepted", n_accepted)
+    mixture = guide.mixture(target, chains.states.shape[1])
+    acceptance = float(guide.memory.get("shown/acceptance", 1))
+    is_slow = acceptance > _HOPELESS and guide.memory.get("shown/blocks", 0) < 1
+    n_repeats = min(math.ceil(_AMPLE / acceptance), _MOST_REPEATS) if is_slow else 1
+    for _ in range(n_repeats):
+        states, sources = mixture.draw(len(chains.states), rng)
+        proposed, (log_q, proposed_log_q) = (
+            target.weigh(states),
+            mixture.log_q_of_both(chains.states, states),
+        )
+        # A chain can only leave for a proposal whose p* / q is about as large as its own.
+        present, offered = (
+            target.by_row(chains.log_p) - log_q,
+            target.by_row(proposed.log_p) - proposed_log_q,
+        )
+        reach = np.sort(offered)[:, -1 - offered.shape[1] // 16, None] + _OUT_OF_REACH
+        stranded = np.count_nonzero(present > reach) / present.size
+        chains, accepted = chains.metropolis(proposed, (log_q - proposed_log_q).ravel(), rng)
+
+        guide.credit(accepted, sources)
+        guide.average("shown/acceptance", np.count_nonzero(accepted) / len(accepted))
+        guide.learn_shares(accepted, sources)
+    guide.memory["stranded"] = np.array(stranded)
+    guide.average("shown/stranded", stranded)
+    return chains
+
+
+def jump_blocks(target: Target, chains: Chains, guide: Guide, rng: np.random.Generator) -> Chains:
+    """The same on blocks of spins, with the others held, where whole states strand chains.
+
+    A block is tried as often as its lifetime in the tree, times the gain of its size: the share of
+    chains in which such blocks have lately changed at least half of their spins.
+    """
+    if not (is_stranded(guide.memory) and "blocks/order" in guide.memory):
+        return chains
+    order, bounds, lifetimes = (
+        guide.memory[f"blocks/{k}"] for k in ("order", "bounds", "lifetimes")
+    )
+    gains = np.array(guide.memory.get("gains", np.full(16, 0.2)))
+    scales = np.log2(bounds[:, 1] - bounds[:, 0]).astype(int)
+    worth = lifetimes * (gains[scales] + _LEAST_GAIN)
+    n_blocks = int(min(_BLOCKS_PER_GAIN * worth.sum(), guide.most_blocks) + rng.random())
+    for node in resample(worth / worth.sum(), n_blocks, rng) if n_blocks else ():
+        block = order[slice(*bounds[node])]
+        mixture, old = (
+            guide.mixture(target, chains.states.shape[1], block),
+            chains.states[..., block],
+        )
+        new, sources = mixture.draw(len(old), rng)
+        states = chains.states.copy()
+        states[..., block] = new
+        log_q, proposed_log_q = mixture.log_q_of_both(old, new)
+        chains, accepted = chains.metropolis(
+            target.weigh(states), (log_q - proposed_log_q).ravel(), rng
+        )
+        guide.credit(accepted, sources)
+        gain = np.mean(accepted & ((old * new).sum(axis=(1, 2), dtype=int) <= 0))
+        gains[scales[node]] += (1 - _MEMORY) * (gain - gains[scales[node]])
+    guide.memory["gains"] = gains
+    guide.average("shown/blocks", n_blocks)
     return chains
 
 
@@ -78,7 +193,7 @@ def flip(target: Target, chains: Chains, guide: Guide, rng: np.random.Generator)
     return target.weigh(states)._replace(log_weights=chains.log_weights)
 
 
-MOVES: list[Move] = [jump, flip]
+MOVES: list[Move] = [jump, jump_blocks, flip]
 
 
 def moved(target: Target, chains: Chains, guide: Guide, rng: np.random.Generator) -> Chains:

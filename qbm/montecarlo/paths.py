@@ -81,6 +81,10 @@ class Path(ABC):
     ) -> tuple[Array, Array]:
         """A sweep at each of `fractions`, and the log weights (batch, n_chains) gained."""
 
+    def fields_at(self, fraction: float, fields: Array) -> Array:
+        """What fields (batch, n, n_retained) at the end of the path are like at this fraction."""
+        return fields
+
     def hot(self, n_chains: int, rng: np.random.Generator, tilts: Array | float = 1.0) -> Array:
         """Classical draws of the base. `tilts` (n_chains,) scale their means."""
         means = np.tanh(-self.problem.beta * self.base)[:, None] * np.reshape(tilts, (-1, 1))
@@ -119,14 +123,19 @@ class LinearPath(Path):
         problem = replace(self.problem, fields=fields, couplings=fraction * self.problem.couplings)
         return IsingTarget(problem, measured=self.target.measured)
 
+    def fields_at(self, fraction: float, fields: Array) -> Array:
+        base = self.base[:, None, self.target.retained]
+        return base + fraction * (fields - base)
+
     def cost(self, n_chains: int) -> float:
         classical = n_chains * IsingTarget(replace(self.problem, gamma=0.0)).cost.sweep
         if self.sweeper.can_collapse:
             is_wide = tables.suits(self.problem, n_chains)  # which spares most of the edges' cost
             spared = _NANOSECONDS_SPARED_PER_EDGE * self.problem.graph.n_edges * is_wide
             return classical - n_chains * spared
-        factor = COST_OF_OTHERS if self.sweeper.sweep else 8 * self.n_slices
-        return classical * factor + _NANOSECONDS_PER_CALL
+        if self.sweeper.sweep:
+            return classical * COST_OF_OTHERS + _NANOSECONDS_PER_CALL
+        return classical * 2 * self.n_slices
 
     def strength(self) -> float:
         change = replace(self.problem, fields=self.problem.fields - self.base)

@@ -1,11 +1,13 @@
 """Samplers: each draws from a batch of Ising problems."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from qbm.samplers.abilities import Abilities, Limits
 from qbm.samplers.annealing import Annealer
 from qbm.samplers.base import Sampler, State
 from qbm.samplers.dimod_sampler import DimodSampler
 from qbm.samplers.exact import Exact
-from qbm.samplers.export import as_dimod
 from qbm.samplers.gibbs import ContrastiveDivergence, Gibbs
 from qbm.samplers.hardware.devices import DWave, StructuredSampler, Virtual, chip_layout
 from qbm.samplers.hardware.virtual import VirtualQPU
@@ -20,6 +22,9 @@ from qbm.samplers.registry import (
     without_population,
 )
 from qbm.samplers.tempering import ParallelTempering
+
+if TYPE_CHECKING:
+    from qbm.evaluation.export import as_dimod
 
 __all__ = [
     "Abilities",
@@ -47,3 +52,13 @@ __all__ = [
     "resolve",
     "without_population",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "as_dimod":  # which checks its draws, and so lives among the answers
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module("qbm.evaluation.export").as_dimod
+
+
+def __dir__() -> list[str]:
+    return __all__

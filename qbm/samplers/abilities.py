@@ -128,6 +128,8 @@ class Abilities:
         It is a weighted population, which follows one model as it changes.
     slow
         A sweep takes it tens of times as long as it takes qbm's kernels.
+    scheduled
+        Its anneals follow a user's schedule, which a path of ours must not replace.
 
     Examples
     --------
@@ -148,11 +150,12 @@ class Abilities:
     kernels: Sweeper | None = None
     weighted: bool = False
     slow: bool = False
+    scheduled: bool = False
 
     @property
     def sweeper(self) -> Sweeper | None:
         """How it carries chains along a path, if it can."""
-        return self.kernels or (Sweeper(self.sweep) if self.sweep else None)
+        return None if self.scheduled or not self.sweep else self.kernels or Sweeper(self.sweep)
 
     @property
     def is_device(self) -> bool:

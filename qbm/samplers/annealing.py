@@ -1,5 +1,6 @@
 """Simulated annealing in our own kernels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,8 +11,10 @@ from qbm.kernels.sweeps.anneal import anneal
 from qbm.montecarlo.schedule import ramp
 from qbm.montecarlo.target import Sweeper
 from qbm.samplers.abilities import Abilities
-from qbm.samplers.base import State, SweepingSampler, check_starts
-from qbm.support.errors import check_flag, check_positive
+from qbm.samplers.base import MAX_SWEEPS, State, SweepingSampler, check_starts
+from qbm.support.errors import InputError, check_flag, check_number, check_positive
+
+_SCHEDULES = "start", "beta_range", "beta_schedule"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +31,10 @@ class Annealer(SweepingSampler):
     smooth
         Whether training replaces one layer of a read by its conditional means, which lowers the
         noise.
+    beta_range, beta_schedule
+        A schedule of your own, as in neal: the first and last beta of a geometric one, or the beta
+        of each sweep. It holds whatever the problem's beta is, so such anneals only propose states
+        wherever the temperature matters, unless `population` is false.
 
     References
     ----------
@@ -44,24 +51,45 @@ class Annealer(SweepingSampler):
     n_reads: int = 128
     start: float | None = None
     smooth: bool = True
+    beta_range: Sequence[float] | None = None
+    beta_schedule: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_flag("smooth", self.smooth)
         if self.start is not None:
             check_positive("start", self.start, high=1)
+        given = [name for name in _SCHEDULES if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise InputError(f"Give only one of {' and '.join(given)}.")
+        for name in {"beta_range", "beta_schedule"}.intersection(given):
+            betas, is_range = np.ravel(getattr(self, name)).tolist(), name == "beta_range"
+            if not (len(betas) == 2 if is_range else 1 <= len(betas) <= MAX_SWEEPS):
+                wanted = "two betas" if is_range else f"from 1 to {MAX_SWEEPS:,} betas"
+                raise InputError(f"{name} must hold {wanted}, not {len(betas)}.")
+            for beta in betas:
+                check_positive(name, beta) if is_range else check_number(name, beta)
+            object.__setattr__(self, name, tuple(betas))
+
+    @property
+    def _own_betas(self) -> Array | None:
+        if self.beta_range:
+            return np.geomspace(self.beta_range[0], self.beta_range[1], self.n_sweeps)
+        return np.array(self.beta_schedule, float) if self.beta_schedule else None
 
     @cached_property
     def abilities(self) -> Abilities:
         # A subclass sweeps in its own way, and must not be credited with the kernels' work.
         kernels = Sweeper(n_threads=self.n_threads) if type(self) is Annealer else None
-        return Abilities(starts=True, sweep=self._sweep, kernels=kernels)
+        scheduled = self._own_betas is not None
+        return Abilities(starts=True, sweep=self._sweep, kernels=kernels, scheduled=scheduled)
 
     def read(
         self, problem: Problem, state: State, rng: np.random.Generator, initial: Array | None = None
     ) -> tuple[Samples, State]:
         check_starts(self, problem, initial)
-        schedule = ramp(problem, self.n_sweeps, self.start)
+        own = self._own_betas
+        schedule = ramp(problem, self.n_sweeps, self.start) if own is None else own / problem.beta
         return self._samples(
             problem, self._run(problem, schedule, self.n_reads, rng, initial)
         ), state

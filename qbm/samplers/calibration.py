@@ -133,7 +133,8 @@ class Calibrated(Sampler):
         return InputError(
             f"This sampler cannot train a Boltzmann machine, as its draws have no temperature:"
             f" {reason}. Training needs reads in proportion to exp(-beta E) for some fixed beta."
-            " Give it a schedule that ends at a fixed, finite beta, or use 'neal' or 'sa'."
+            " Give it a schedule that ends at a fixed, finite beta, use 'neal' or 'sa', or let it"
+            " only propose states, with population=true."
         )
 
 

@@ -143,7 +143,8 @@ class DimodCalls(Sampler):
 class DimodSampler(Stack):
     """Any unstructured dimod sampler, at a measured temperature.
 
-    Whatever `beta` is, a sampler whose draws have no temperature is refused.
+    Whatever `beta` is, a sampler whose draws have no temperature is refused, unless `population`
+    is true: a Metropolis test makes any proposal safe, so that one is not measured.
 
     Parameters
     ----------
@@ -182,7 +183,7 @@ class DimodSampler(Stack):
         check_keywords(self.sampler, self.parameters)
         check_count("n_sweeps", self.parameters.get("num_sweeps", self.n_sweeps), high=MAX_SWEEPS)
         super().__post_init__()
-        _check_kind(innermost(self.stack().inner.sampler))
+        _check_kind(innermost(self.stack().inner.sampler), bool(self.population))
 
     def __str__(self) -> str:
         return str(self.stack())
@@ -197,10 +198,9 @@ class DimodSampler(Stack):
                 calls = replace(calls, parameters=rest, n_sweeps=parameters["num_sweeps"])
         # A path integral's schedule sets its beta, and the classical estimate would not apply.
         quantum = calls.abilities.transverse_field
-        beta = self.beta or (1.0 if quantum else None)
-        return Calibrated(
-            inner=calls, n_reads=self.n_reads, beta=beta, track=self.track and not quantum
-        )
+        is_measured = not (quantum or self.population)
+        beta, track = self.beta or (None if is_measured else 1.0), self.track and is_measured
+        return Calibrated(inner=calls, n_reads=self.n_reads, beta=beta, track=track)
 
     def as_configured(self, beta: float) -> Sampler:
         return replace(self, set_schedule=False, beta=beta, track=False).stack()
@@ -208,18 +208,20 @@ class DimodSampler(Stack):
     def prepare(self, problem: Problem, rng: np.random.Generator) -> State:
         """Its calls are free, so it is measured at once."""
         state, stack = super().prepare(problem, rng), self.stack()
-        if self.beta is not None and not stack.abilities.transverse_field:
+        if self.beta is not None and not (stack.abilities.transverse_field or self.population):
             stack.measure_beta(problem, state, rng)
         return stack.calibrate(problem, state, rng)
 
 
-def _check_kind(sampler: dimod.Sampler) -> None:
+def _check_kind(sampler: dimod.Sampler, only_proposes: bool) -> None:
     if hasattr(sampler, "client"):
         raise InputError(
             "Each call of this sampler is paid, and no budget would count it; a hybrid solver also"
             " only optimises. Use 'dwave', or pass a DWaveSampler as it is."
         )
-    instead = "Use 'sqa' or PathIntegralAnnealingSampler."
+    if only_proposes:
+        return
+    instead = "Use 'sqa' or PathIntegralAnnealingSampler, or let it propose with population=true."
     if isinstance(sampler, RotorModelAnnealingSampler):
         raise InputError(
             "RotorModelAnnealingSampler simulates classical rotors, whose readouts follow no"

@@ -1,6 +1,6 @@
 """D-Wave's simulated annealer, set to draw Boltzmann samples and not to optimise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -53,7 +53,7 @@ class Neal(Annealer):
 
     @cached_property
     def abilities(self) -> Abilities:
-        return Abilities(starts=True, sweep=self._sweep, slow=True)
+        return replace(super().abilities, slow=True)
 
     def _run(
         self, problem: Problem, schedule: Array, n_reads: int, rng: np.random.Generator,

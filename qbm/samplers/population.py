@@ -6,7 +6,11 @@ persistent chain cannot change its mode at all. So at each step the chains are
 1. reweighted by p*_new / p*_old, as in population annealing with training as the schedule;
 2. resampled, once the effective sample size is under half their number;
 3. offered the `MOVES`, with the data, fresh anneals and quenched states as the centres of jumps;
-4. swept at the model's temperature.
+4. averaged, which gives the step's moments;
+5. swept at the model's temperature.
+
+An update lowers the probability of the very states that gave its gradient, so reweighting those
+would be biased. That is why the sweeps come last.
 
 The quenched states are the likeliest reached so far by a few sweeps from random starts. A wide
 model can grow a mode that holds no data and that is born cold, so that no anneal ends in it.
@@ -15,13 +19,21 @@ Unseen, it would come to hold all the probability.
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from qbm.ising import Array, Samples, WorldLines
 from qbm.ising.ensemble import draw_spins
 from qbm.montecarlo import Chains, Guide, Target
-from qbm.montecarlo.moves import moved
+from qbm.montecarlo.moves import is_stranded, moved
+from qbm.montecarlo.scales import (
+    block_tree,
+    broad_fields,
+    conditional_means,
+    regrouped,
+    ward_groups,
+)
 from qbm.samplers.abilities import Abilities, Cost, Plan
 from qbm.samplers.account import Account
 from qbm.samplers.annealing import Annealer
@@ -34,6 +46,8 @@ from qbm.support.state import nest, unnest
 _MOST_DATA_CENTRES = 128
 _N_QUENCHES, _N_QUENCHED_KEPT = 64, 16
 _SETTLING_SWEEPS = 2
+_RENEWAL, _EASY_PAUSE = 32, 4  # steps between two clusterings, and two steps of k-means
+_GROUP_MEMORY = 0.95
 _CLASSICAL, _QUANTUM = Annealer(start=1.0), QuantumAnnealer(start=1.0)
 
 
@@ -171,18 +185,27 @@ class Population(TargetSampler):
         chains = Chains.from_state(state, target.weigh) or self._first_chains(target, state, rng)
         anneals = state.get("anneals", data[:0])
         centres = np.concatenate([anneals, state["quenched"], data], dtype=np.float32)
-        guide = Guide(centres, state, len(anneals))
+        state |= _learned_scales(target, centres, state, step, rng)
+        broad = broad_fields(unnest("groups", state), target.problem.beta)
+        guide = Guide(centres, state, broad, len(anneals))
         effective_size = chains.effective_size
         guide.average("shown/ess", effective_size)
         if effective_size < len(chains.states) / 2:
             chains = chains.resampled(rng)
         chains = moved(target, chains, guide, rng)
 
-        reads = self._sweep(target, target.completed(chains, rng), self.n_sweeps, rng)
-        chains = _weighed(target, reads)._replace(log_weights=chains.log_weights)
-        reads = replace(reads, log_weights=chains.log_weights[None])
-        reads = reads.raw() if reads.for_moments else target.adopted(reads, chains)
-        return reads, state | chains.to_state()
+        states = target.completed(chains, rng)
+        swept = self._sweep(target, states, self.n_sweeps, rng)
+        state |= _weighed(target, swept)._replace(log_weights=chains.log_weights).to_state()
+        parts = target.problem, states[None, :, 0], np.ones((1, len(states)), int)
+        weights: dict[str, Any] = {"log_weights": chains.log_weights[None]}
+        is_quantum = isinstance(swept, WorldLines)
+        reads = (
+            WorldLines(*parts, states[None], **weights)
+            if is_quantum
+            else Samples(*parts, **weights)
+        )
+        return reads.raw() if swept.for_moments else target.adopted(reads, chains), state
 
     def _sweeper(self, target: Target) -> Sampler:
         if self.annealer and self.annealer.abilities.sweep:
@@ -232,6 +255,24 @@ class Population(TargetSampler):
         found = np.concatenate([reached.spins[0], *earlier])
         log_p = target.weigh(found[:, None, target.retained]).log_p
         return found[np.unique(-log_p, return_index=True)[1][:_N_QUENCHED_KEPT]]
+
+
+def _learned_scales(
+    target: Target, centres: Array, state: State, step: int, rng: np.random.Generator
+) -> State:
+    """The scales follow the model, and more closely while chains are stranded."""
+    stranded, groups = is_stranded(state), unnest("groups", state)
+    if groups and not stranded and step % _EASY_PAUSE:
+        return {}
+    means = conditional_means(target, centres)
+    if groups and step % (_RENEWAL * (1 if stranded else 4)):
+        learned = nest("groups", regrouped(groups, means, _GROUP_MEMORY))
+    else:
+        learned = nest("groups", ward_groups(means, rng))
+    pause = _RENEWAL * max(1, (min(target.n_retained, 1024) // 200) ** 2)
+    if stranded and target.n_retained > 2 and step >= state.get("blocks/step", -pause) + pause:
+        learned |= nest("blocks", block_tree(means, rng) | {"step": np.array(step)})
+    return learned
 
 
 def _weighed(target: Target, reads: Samples) -> Chains:

@@ -10,7 +10,7 @@ import numpy as np
 from qbm.core import Schedule
 from qbm.core.optimisers import Optimiser
 from qbm.data.rows import Batches
-from qbm.ising import Array, Estimate
+from qbm.ising import Array
 from qbm.ising.graph import sampling_precision
 from qbm.kernels.arrays.elementwise import set_spins
 from qbm.kernels.arrays.squares import Fixed
@@ -21,7 +21,7 @@ from qbm.support.errors import DivergenceError
 from qbm.support.randomness import stream
 from qbm.support.state import State, nest, unnest
 from qbm.training.convergence import followed, gap_and_noise, judged
-from qbm.training.final_check import largest_moment_error
+from qbm.training.final_check import Check, final_check
 from qbm.training.objectives import Objective, first_state, source_of
 
 # A 0/1 weight of this size changes a probability by e^400, which no data can ask for.
@@ -85,10 +85,10 @@ class BoltzmannStage:
             state | nest("optimiser", optimiser) | {"source": np.array(source_of(self.objective))}
         )
 
-    def _some_rows(self, n_rows: int) -> Array:
-        """At most that many, and at most a few million cells."""
+    def _some_rows(self, n_rows: int, n_cells: int = 2**22) -> Array:
+        """At most that many of each."""
         order = self.batches.shuffled(stream(self.seed, "some rows"))
-        return self.take(order[: min(n_rows, -(-(2**22) // self.initial.n_visible))])
+        return self.take(order[: min(n_rows, -(-n_cells // self.initial.n_visible))])
 
     def plans(self, state: State) -> dict[str, Plan]:
         return {
@@ -151,20 +151,16 @@ class BoltzmannStage:
             "moment_noise": noise,
         } | found
 
-    def moment_error(self, state: State) -> Estimate | None:
-        machine, rng = Machine.from_state(state, self.initial.graph), stream(self.seed, "miss")
-        visible = _as_spins(self._some_rows(2048), sampling_precision(machine.graph))
-        chains = unnest("samplers/model", state)
-        return largest_moment_error(
-            machine,
-            self.objective,
-            self.optimiser.weight_decay,
-            visible,
-            self.batches.rows,
-            chains,
-            self.length(state),
-            rng,
-        )
+    def check(self, state: State) -> Check | None:
+        machine, rng = Machine.from_state(state, self.initial.graph), stream(self.seed, "check")
+
+        def some_rows(n_rows: int) -> Array:
+            return _as_spins(self._some_rows(n_rows, 2**24), sampling_precision(machine.graph))
+
+        return final_check(
+            machine, self.objective, self.optimiser.weight_decay, some_rows, self.batches.rows,
+            unnest("samplers/model", state), self.length(state), rng,
+        )  # fmt: skip
 
 
 def _as_spins(rows: Array, dtype: Any) -> Array:

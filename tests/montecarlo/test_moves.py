@@ -1,11 +1,42 @@
-"""A move that the package does not have serves training and every answer."""
+"""Every move keeps its target, and one that the package does not have serves every answer."""
 
 import numpy as np
 import pytest
 
 import qbm
-from qbm.montecarlo import MOVES
-from tests.trained import two_modes
+from qbm.montecarlo import MOVES, Chains, Guide, IsingTarget
+from qbm.montecarlo.moves import jump, jump_blocks
+from qbm.montecarlo.scales import block_tree, broad_fields, conditional_means, ward_groups
+from qbm.support.state import nest
+from tests import reference
+from tests.trained import small, two_modes
+
+
+@pytest.mark.parametrize("is_tested", [True, False])
+@pytest.mark.parametrize("kind", ["tall", "graph"])
+@pytest.mark.parametrize("move", [jump, jump_blocks])
+def test_jumps_keep_unequal_modes_only_by_their_test(move, kind, is_tested, rng, monkeypatch):
+    """The centres, narrow and broad, hold the two modes in the wrong shares."""
+    problem = small(kind).machine_.problem
+    target, states = IsingTarget(problem), reference.all_spins(problem.n_spins).astype(np.int8)
+    chances = reference.probabilities(problem)
+    starts = states[rng.choice(len(states), 8000, p=chances)]
+    is_rare = states[:, :5].sum(axis=1) < 0
+    tilted = np.sqrt(chances) * (1 + 9 * is_rare)
+    centres = states[rng.choice(len(states), 64, p=tilted / tilted.sum())]
+    means = conditional_means(target, centres)
+    memory = nest("blocks", block_tree(means, rng)) | {"stranded": np.array(1.0)}
+    guide = Guide(centres, memory, broad_fields(ward_groups(means, rng), problem.beta))
+    if not is_tested:
+        tested = Chains.metropolis
+        monkeypatch.setattr(Chains, "metropolis", lambda c, new, _, r: tested(c, new, 1e9, r))
+
+    chains = first = target.weigh(starts[:, None, target.retained])
+    for _ in range(40):
+        chains = move(target, chains, guide, rng)
+    assert (chains.states != first.states).any(axis=(1, 2)).mean() > 0.02
+    deviation = reference.worst_deviation(problem, target.completed(chains, rng)[:, 0])
+    assert deviation < 4.5 if is_tested else deviation > 10
 
 
 @pytest.fixture

@@ -6,17 +6,24 @@ from typing import Any
 import dimod
 import numpy as np
 
-from qbm.ising import WorldLines
-from qbm.ising.bqm import from_bqm, read_spins
+from qbm.evaluation.answers import DRAWS, warn_of_gap
+from qbm.evaluation.solving import solve
+from qbm.ising import Array, Problem, Samples, WorldLines
+from qbm.ising.bqm import from_bqm, given_spins
+from qbm.montecarlo import IsingTarget
 from qbm.samplers.base import Sampler, State, check_starts
-from qbm.samplers.registry import SamplerLike, configure, for_reads, resolve, setting_names
+from qbm.samplers.registry import SamplerLike, configure, resolve, setting_names
 from qbm.support.compute import working
 from qbm.support.errors import InputError
 from qbm.support.randomness import RandomState, as_seed, stream
 
 
 def as_dimod(sampler: SamplerLike) -> dimod.Sampler:
-    """A dimod sampler that draws from exp(-beta H), by the sampler of this name or object.
+    """The sampler of this name or object, as a dimod sampler.
+
+    An annealer's reads are plain anneals that end at beta. Where modes freeze on the way, they do
+    not follow exp(-beta H). With `population=true` they are draws from that distribution, by
+    population annealing, with a warning if its two starts disagree.
 
     A device keeps one budget over all calls, and its embedding and calibration for each graph.
 
@@ -32,7 +39,7 @@ def as_dimod(sampler: SamplerLike) -> dimod.Sampler:
     >>> len(qbm.samplers.as_dimod("sa").sample(bqm, num_reads=10, beta=0.5))
     10
     """
-    return _Exported(for_reads(resolve(sampler)))
+    return _Exported(resolve(sampler))
 
 
 class _Exported(dimod.Sampler):
@@ -75,39 +82,20 @@ class _Exported(dimod.Sampler):
         problem, labels = from_bqm(bqm, beta, gamma)
         starts = None
         if initial_states is not None:
-            values, names = dimod.as_samples(initial_states)
-            if set(names) != set(labels):
-                raise InputError("initial_states must have exactly the model's variables.")
-            if not np.isin(values, [-1, 0, 1]).all():
-                raise InputError("initial_states must hold spins of -1 and 1, or bits of 0 and 1.")
-            starts = read_spins(dimod.SampleSet.from_samples((values, names), "SPIN", 0), labels)[0]
+            starts = given_spins("initial_states", initial_states, labels)
             given.setdefault("n_reads", len(starts))
         sampler, rng = replace(self.sampler, **given), stream(as_seed(seed), "reads")
         if not labels:
             return dimod.SampleSet.from_samples_bqm((np.empty((sampler.n_reads, 0)), []), bqm)
-        initial, on_device = None, sampler.abilities.cost
-        if starts is not None and on_device and sampler.abilities.starts:
-            initial = starts[None, : sampler.n_reads]
-            sampler = resolve(configure(sampler, n_starts=initial.shape[1]))
-        elif starts is not None:
-            initial = np.resize(starts, (1, sampler.n_reads, len(labels)))
-            check_starts(sampler, problem, initial)
-        if on_device and sampler.abilities.starts and starts is None:
-            raise InputError("A reverse anneal needs initial_states.")
-        key = (
-            repr([labels, problem.graph.edges.tolist(), beta * gamma, given | {"n_reads": 0}])
-            if on_device
-            else ""
-        )
-        if on_device:  # the same seed must not fetch an earlier call's answer
+        if sampler.abilities.cost:  # the same seed must not fetch an earlier call's answer
             self._n_calls += 1
             rng = stream(as_seed(seed), "reads", self._n_calls)
         with working("Sampling"):
-            state = self._states.get(key) or sampler.prepare(problem, rng)
-            if on_device:
-                state = self._states[key] = sampler.calibrate(problem, state, rng)
-            samples, state = sampler.read(problem, state, rng, initial)
-            self._states |= {key: state} if on_device else {}
+            if sampler.population or sampler.abilities.weighted:
+                samples = _checked_draws(sampler, problem, starts, rng)
+            else:
+                key = [labels, beta * gamma, given | {"n_reads": 0}]
+                samples = self._reads(sampler, problem, starts, key, rng)
             energies = problem.energies(samples.spins.astype(float))[0]
 
         def in_vartype(spins: Any) -> Any:
@@ -124,3 +112,36 @@ class _Exported(dimod.Sampler):
             sort_labels=False,
             **extra,
         )
+
+    def _reads(
+        self, sampler: Sampler, problem: Problem, starts: Array | None, key: list[Any],
+        rng: np.random.Generator,
+    ) -> Samples:  # fmt: skip
+        """A device keeps its state for each `key` and graph."""
+        initial, on_device = None, sampler.abilities.cost
+        if starts is not None and on_device and sampler.abilities.starts:
+            initial = starts[None, : sampler.n_reads]
+            sampler = resolve(configure(sampler, n_starts=initial.shape[1]))
+        elif starts is not None:
+            initial = np.resize(starts, (1, sampler.n_reads, problem.n_spins))
+            check_starts(sampler, problem, initial)
+        if not on_device:
+            return sampler.read(problem, sampler.prepare(problem, rng), rng, initial)[0]
+        if sampler.abilities.starts and starts is None:
+            raise InputError("A reverse anneal needs initial_states.")
+        name = repr([*key, problem.graph.edges.tolist()])
+        state = self._states.get(name) or sampler.prepare(problem, rng)
+        state = self._states[name] = sampler.calibrate(problem, state, rng)
+        samples, self._states[name] = sampler.read(problem, state, rng, initial)
+        return samples
+
+
+def _checked_draws(
+    sampler: Sampler, problem: Problem, starts: Array | None, rng: np.random.Generator
+) -> Samples:
+    first = max(getattr(sampler, "n_sweeps", None) or 0, DRAWS.first)
+    effort, near = replace(DRAWS, n_draws=sampler.n_reads, first=first), lambda: starts
+    posterior = solve(IsingTarget(problem), effort, rng, near, sampler)
+    for gap in posterior.disagreements:
+        warn_of_gap(f"The draws by {sampler}", gap)
+    return Samples.once_each(problem, posterior.draws())
