@@ -193,12 +193,29 @@ def test_stored_files_of_format_3_open(tmp_path):
     assert killed["id"].dropna().tolist() == expected["ids"] and killed["status"].iloc[-1] == "sent"
 
 
-def test_a_torch_layer_of_format_3_opens():
-    torch, folder = pytest.importorskip("torch"), FIXTURES.with_name("format-3")
+@pytest.mark.parametrize("name", ["format-3", "format-4"])
+def test_a_stored_torch_layer_opens(name):
+    torch, folder = pytest.importorskip("torch"), FIXTURES.with_name(name)
     layer = qbm.torch.Boltzmann(4, 2, "sa:n_reads=8")
     layer.load_state_dict(torch.load(folder / "layer.pt"))
     expected = json.loads((folder / "expected.json").read_text())["layer"]
     assert layer.log_likelihood(torch.tensor(PATTERNS)).value == pytest.approx(expected)
+
+
+def test_stored_files_of_format_4_open(tmp_path):
+    folder = shutil.copytree(FIXTURES.with_name("format-4"), tmp_path / "copy")
+    expected = json.loads((folder / "expected.json").read_text())
+    for name, rows in {"model": MIXED, "quantum": PATTERNS, "graph": PATTERNS}.items():
+        assert qbm.load(folder / f"{name}.qbm").score_samples(rows) == pytest.approx(expected[name])
+    for name in ("classifier", "network"):
+        found = qbm.load(folder / f"{name}.qbm").predict_proba(MIXED.dropna())[:, 0]
+        assert found == pytest.approx(expected[name], abs=1e-6)
+    values = qbm.load(folder / "agent.qbm").q_values([np.zeros(4)]).value[0]
+    assert values == pytest.approx(expected["agent"], rel=1e-4)
+    assert qbm.study.load(folder / "study")["square"].to_dict("list") == expected["study"]
+    run = qbm.load(folder / "run")
+    assert not run.finished_ and run.score(PATTERNS) == pytest.approx(expected["checkpoint"])
+    assert run.resume(PATTERNS).score(PATTERNS) > expected["checkpoint"] + 0.2
 
 
 def test_a_graph_of_format_1_keeps_the_order_of_its_columns():

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from qbm.data import Dataset
 from qbm.data.splitting import row_groups
@@ -15,7 +16,7 @@ def score(model: Any, rows: Any, labels: Any, **method: Any) -> dict[str, Any]:
     size: dict[str, Any] = {"rows": len(rows)}
     if weights is not None:
         size["total_weight"] = weights.sum().item() if (weights % 1).any() else int(weights.sum())
-    if not hasattr(model, "classes_"):
+    if hasattr(model, "log_likelihood") and not is_classifier(model):
         found = model.log_likelihood(rows, **method)
         return size | {
             "log_likelihood": found.value,

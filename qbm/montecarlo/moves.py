@@ -30,6 +30,11 @@ _LEAST_GAIN = 0.01  # so that no size of block is given up for good
 _MEMORY = 0.95  # of running averages: about twenty steps
 
 
+def average(memory: State, name: str, value: float) -> None:
+    before = float(memory.get(name, value))
+    memory[name] = np.array(value + _MEMORY * (before - value))
+
+
 @dataclass
 class Guide:
     """What a move may use beside the chains. None of it depends on their present states.
@@ -55,10 +60,6 @@ class Guide:
     n_annealed: int = 0
     most_blocks: int = 8
     _fields: Array | None = None
-
-    def average(self, name: str, value: float) -> None:
-        before = float(self.memory.get(name, value))
-        self.memory[name] = np.array(value + _MEMORY * (before - value))
 
     def count(self, name: str, count: int) -> None:
         self.memory[name] = np.array(int(self.memory.get(name, 0)) + count)
@@ -101,7 +102,7 @@ class Guide:
         annealed = accepted[sources < self.n_annealed]
         if len(annealed):
             n_accepted = int(np.count_nonzero(annealed))
-            self.average("shown/anneal_acceptance", n_accepted / len(annealed))
+            average(self.memory, "shown/anneal_acceptance", n_accepted / len(annealed))
             self.count("shown/anneal_proposals", len(annealed))
             self.count("shown/anneal_accepted", n_accepted)
 
@@ -140,10 +141,10 @@ def jump(target: Target, chains: Chains, guide: Guide, rng: np.random.Generator)
         chains, accepted = chains.metropolis(proposed, (log_q - proposed_log_q).ravel(), rng)
 
         guide.credit(accepted, sources)
-        guide.average("shown/acceptance", np.count_nonzero(accepted) / len(accepted))
+        average(guide.memory, "shown/acceptance", np.count_nonzero(accepted) / len(accepted))
         guide.learn_shares(accepted, sources)
     guide.memory["stranded"] = np.array(stranded)
-    guide.average("shown/stranded", stranded)
+    average(guide.memory, "shown/stranded", stranded)
     return chains
 
 
@@ -179,7 +180,7 @@ def jump_blocks(target: Target, chains: Chains, guide: Guide, rng: np.random.Gen
         gain = np.mean(accepted & ((old * new).sum(axis=(1, 2), dtype=int) <= 0))
         gains[scales[node]] += (1 - _MEMORY) * (gain - gains[scales[node]])
     guide.memory["gains"] = gains
-    guide.average("shown/blocks", n_blocks)
+    average(guide.memory, "shown/blocks", n_blocks)
     return chains
 
 

@@ -155,7 +155,9 @@ class Abilities:
     @property
     def sweeper(self) -> Sweeper | None:
         """How it carries chains along a path, if it can."""
-        return None if self.scheduled or not self.sweep else self.kernels or Sweeper(self.sweep)
+        if self.scheduled:
+            return None
+        return self.kernels or (Sweeper(self.sweep) if self.sweep else None)
 
     @property
     def is_device(self) -> bool:

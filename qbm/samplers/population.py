@@ -26,7 +26,7 @@ import numpy as np
 from qbm.ising import Array, Samples, WorldLines
 from qbm.ising.ensemble import draw_spins
 from qbm.montecarlo import Chains, Guide, Target
-from qbm.montecarlo.moves import is_stranded, moved
+from qbm.montecarlo.moves import average, is_stranded, moved
 from qbm.montecarlo.scales import (
     block_tree,
     broad_fields,
@@ -48,6 +48,7 @@ _N_QUENCHES, _N_QUENCHED_KEPT = 64, 16
 _SETTLING_SWEEPS = 2
 _RENEWAL, _EASY_PAUSE = 32, 4  # steps between two clusterings, and two steps of k-means
 _GROUP_MEMORY = 0.95
+_EASY = 0.35  # an acceptance at which moves at every other step are ample
 _CLASSICAL, _QUANTUM = Annealer(start=1.0), QuantumAnnealer(start=1.0)
 
 
@@ -183,18 +184,21 @@ class Population(TargetSampler):
             state["quenched"] = self._quench(target, data, state, rng)
 
         chains = Chains.from_state(state, target.weigh) or self._first_chains(target, state, rng)
-        anneals = state.get("anneals", data[:0])
-        centres = np.concatenate([anneals, state["quenched"], data], dtype=np.float32)
-        state |= _learned_scales(target, centres, state, step, rng)
-        broad = broad_fields(unnest("groups", state), target.problem.beta)
-        guide = Guide(centres, state, broad, len(anneals))
         effective_size = chains.effective_size
-        guide.average("shown/ess", effective_size)
-        if effective_size < len(chains.states) / 2:
+        average(state, "shown/ess", effective_size)
+        if was_thin := effective_size < len(chains.states) / 2:
             chains = chains.resampled(rng)
-        chains = moved(target, chains, guide, rng)
+        if step % 2 == 0 or is_stranded(state) or state.get("shown/acceptance", 0) < _EASY:
+            anneals = state.get("anneals", data[:0])
+            centres = np.concatenate([anneals, state["quenched"], data], dtype=np.float32)
+            state |= _learned_scales(target, centres, state, step, rng)
+            broad = broad_fields(unnest("groups", state), target.problem.beta)
+            chains = moved(target, chains, Guide(centres, state, broad, len(anneals)), rng)
 
         states = target.completed(chains, rng)
+        if was_thin:  # copies, of states that suited the last model, would give poor moments
+            chains = _weighed(target, self._sweep(target, states, self.n_sweeps, rng))
+            states = target.completed(chains, rng)
         swept = self._sweep(target, states, self.n_sweeps, rng)
         state |= _weighed(target, swept)._replace(log_weights=chains.log_weights).to_state()
         parts = target.problem, states[None, :, 0], np.ones((1, len(states)), int)

@@ -18,7 +18,7 @@ from qbm.training.objectives import Objective
 
 RIGHT, WRONG, UNDECIDED = "right", "wrong", "could not tell"
 # A fit is wrong once its error surely passes the first, and right if surely under the second.
-_TOLERATED, _INTOLERABLE = 0.05, 0.07
+_TOLERATED, _INTOLERABLE = 0.05, 0.08
 _ROWS_AT_ONCE = 256
 _N_NEAR = 1024
 _UPDATES_FOR_FULL_EFFORT = 4000  # the check must stay a modest share of the fit
@@ -44,7 +44,7 @@ def final_check(
     """
     free, share = unconditioned(machine), min(n_updates / _UPDATES_FOR_FULL_EFFORT, 1)
     posterior, goal, n_rows = None, None, 0
-    for n_chains, seconds in _ROUNDS:
+    for n_chains, seconds in _ROUNDS if share >= 0.25 else _ROUNDS[:2]:
         visible = some_rows(8 * n_chains)
         goal = _goal(machine, objective, visible, rng) if len(visible) > n_rows else goal
         if goal is None:

@@ -237,7 +237,7 @@ def test_two_starts_that_both_freeze_wrongly_do_not_confirm_each_other(seed, mon
     monkeypatch.setattr(answers, "MAX_SWEEPS", 800)
     truth = 110 * qbm.free_energy(magnets(1), 2, sampler="exact").value
     with pytest.warns(ConvergenceWarning):
-        found = qbm.free_energy(magnets(110), 2, random_state=seed)
+        found = qbm.free_energy(magnets(110), 2, sampler="sa", random_state=seed)
     assert abs(found.value - truth) < 2 * found.stderr < 0.03 * abs(truth)
 
 

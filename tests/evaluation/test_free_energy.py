@@ -45,7 +45,7 @@ def test_errors_are_honest_over_many_seeds(sampler, gamma):
 def test_hundreds_of_spins(gamma):
     blocks = [random_problem(GRAPHS["deep"], gamma=gamma, seed=seed) for seed in range(40)]
     bqm = dimod.quicksum(to_bqm(b, [(k, i) for i in range(7)]) for k, b in enumerate(blocks))
-    found = qbm.free_energy(bqm, gamma=gamma, random_state=0)
+    found = qbm.free_energy(bqm, gamma=gamma, sampler="sqa" if gamma else "sa", random_state=0)
     assert abs(found.value - sum(map(exact, blocks))) < 3 * found.stderr < 3 * 0.01 * 280
 
 
