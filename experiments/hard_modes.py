@@ -33,7 +33,7 @@ class Settings:
     seed: int = 0
     n_seeds: int = 3
     samplers: tuple[str, ...] = ("sa",)
-    cases: tuple[str, ...] = ("cells 72", "cells 128", "rigid cells 128", "populations 100")
+    cases: tuple[str, ...] = ("cells 128", "rigid cells 200", "populations 100", "deep 100")
     n_updates: int | None = None
     n_steps: int = 1000  # of each anneal that measures a share
 

@@ -108,7 +108,9 @@ class Questions:
             means = posterior.means
             if not part.sees_all:
                 means = part.whole(means)[:, rows.width :]
-            found[as_slice(indices)] = np.clip((means + 1) / 2, 0, 1)
+            ups = 0.5 * means
+            ups += 0.5
+            found[as_slice(indices)] = ups.clip(0, 1, out=ups)
         return found
 
     def complete(self, rows: Array, n_draws: int, seed: int) -> tuple[Array, Array]:
