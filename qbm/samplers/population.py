@@ -48,7 +48,8 @@ _N_QUENCHES, _N_QUENCHED_KEPT = 64, 16
 _SETTLING_SWEEPS = 2
 _RENEWAL, _EASY_PAUSE = 32, 4  # steps between two clusterings, and two steps of k-means
 _GROUP_MEMORY = 0.95
-_EASY = 0.35  # an acceptance at which moves at every other step are ample
+# The acceptance, and the effective share of the chains, at which every other step needs no moves.
+_EASY, _STEADY = 0.35, 0.65
 _CLASSICAL, _QUANTUM = Annealer(start=1.0), QuantumAnnealer(start=1.0)
 
 
@@ -188,7 +189,10 @@ class Population(TargetSampler):
         average(state, "shown/ess", effective_size)
         if was_thin := effective_size < len(chains.states) / 2:
             chains = chains.resampled(rng)
-        if step % 2 == 0 or is_stranded(state) or state.get("shown/acceptance", 0) < _EASY:
+        # Modes whose weights swing, so that chains are lost from them, need every jump.
+        is_steady = state["shown/ess"] > _STEADY * len(chains.states) and not was_thin
+        is_easy = is_steady and state.get("shown/acceptance", 0) > _EASY and not is_stranded(state)
+        if step % 2 == 0 or not is_easy:
             anneals = state.get("anneals", data[:0])
             centres = np.concatenate([anneals, state["quenched"], data], dtype=np.float32)
             state |= _learned_scales(target, centres, state, step, rng)
