@@ -191,6 +191,9 @@ def test_a_state_of_release_0_5_is_the_same_model_and_trains_on(name):
 
 REPLICA = """
 import datetime, sys, torch, qbm
+# PyTorch would import this later, and its default arguments would then hold the process group for
+# good. The group's threads would outlive the interpreter, which now and then aborts the process.
+import torch.distributed.nn
 from qbm.torch import Boltzmann
 from torch.nn.parallel import DistributedDataParallel
 
