@@ -24,7 +24,7 @@ import qbm
 from qbm import plots
 from qbm.study import Study, Trial
 
-N_ANNEALS = 576
+N_ANNEALS = 3600
 LIMITS = {"KL": 0.5, "share": 0.1}  # a fit that is off by more must not pass its check
 
 
@@ -35,7 +35,7 @@ class Settings:
     samplers: tuple[str, ...] = ("sa",)
     cases: tuple[str, ...] = ("cells 128", "rigid cells 200", "populations 100", "deep 100")
     n_updates: int | None = None
-    n_steps: int = 1000  # of each anneal that measures a share
+    n_steps: int = 200  # of each anneal that measures a share
 
 
 PRESETS = {
@@ -114,7 +114,7 @@ def weighted_draws(machine, means, n_categorical, n_steps, rng):
     """States and their log weights, by anneals from independent units with each row of `means`.
 
     The first hidden layer is summed out. A second one counts among the visible units. A state's
-    weight is shared among the starts by how likely each makes it.
+    weight is shared among the starts, softly, by how likely each makes it.
     """
     first, *second = machine.graph.blocks(machine.problem.couplings[0].astype(np.float32))
     seen, own, above = np.split(
@@ -132,7 +132,7 @@ def weighted_draws(machine, means, n_categorical, n_steps, rng):
         log_weights -= (now - before) * np.vecdot(x, fields - base)
         hidden = draw(base_hidden + now * pull, 0, rng)
         x = draw(base + now * (fields - base + hidden @ couplings.T), n_categorical, rng)
-    log_shares = log_softmax(-x @ bases.T - log_z(bases, n_categorical), axis=1)
+    log_shares = log_softmax(0.1 * (-x @ bases.T - log_z(bases, n_categorical)), axis=1)
     return x[:, : len(seen)], log_weights + log_shares[np.arange(N_ANNEALS), starts]
 
 

@@ -130,6 +130,9 @@ def annealed_log_z(
         floors = run.admit(deep_states(path, effort.search_seconds, rng))
         wells = None if problem.gamma else Wells(path.target, floors, rng)
     while n_sweeps:
+        has_failed = not all(estimate.converged for estimate in found.values())
+        run.is_hard |= has_failed and n_sweeps > PASSING.first
+        run.is_hard |= not effort.longer(run.path, run.n_chains, n_sweeps)
         cooled = run.cool(n_sweeps)
         run.learn_from(cooled.states)
         run.cold = run.hold(run.cold, n_sweeps // 4)
@@ -208,6 +211,7 @@ def annealed_samples(
     )
     lengths, of_spins = list(effort.lengths(path)), (slice(None), slice(problem.n_spins))
     for n_sweeps in lengths:
+        run.is_hard = bool(means) or len(lengths) == 1
         cooled = run.cool(n_sweeps)
         run.learn_from(cooled.states)
         run.cold, cold_means = _held(run, run.cold, n_sweeps // 2)

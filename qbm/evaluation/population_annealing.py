@@ -17,6 +17,7 @@ from qbm.evaluation.search import best_centres, quench, settled
 from qbm.ising import Array
 from qbm.ising.ensemble import normalised, resample
 from qbm.montecarlo import Guide
+from qbm.montecarlo.group_anneals import GroupAnneals
 from qbm.montecarlo.moves import is_stranded
 from qbm.montecarlo.paths import Path
 from qbm.montecarlo.scales import block_tree, broad_fields, conditional_means, ward_groups
@@ -30,6 +31,7 @@ _MOST_CENTRES = 128  # of each kind
 _MOST_COLD_CHAINS = 512
 _MOST_GIVEN = 2048
 _LENIENCE = 2.0  # a state's weight says little of its basin's, so higher ones start chains too
+_CLEARLY_HIGHER = 0.2
 _SWEEPS_PER_BLOCK = 3  # about what one costs
 
 
@@ -44,6 +46,11 @@ class Cooled(NamedTuple):
     variance: Array
 
 
+def _variance(shares: Array) -> Array:
+    n = shares.shape[1]
+    return (n * np.vecdot(shares, shares) - 1).clip(0) / (n - 1)
+
+
 @dataclass
 class PopulationAnnealing:
     """What lasts from one round of effort to the next.
@@ -56,6 +63,10 @@ class PopulationAnnealing:
         The states at which narrow mixture components lie, and those from which scales are learned.
     knots
         Fractions that cut the path into parts of about equal difficulty.
+    is_hard
+        Whether to use groups and blocks: once a round has failed without them, or if it is the last.
+    from_groups
+        Whether `GroupAnneals` take the path's place. `None` until both have been tried.
     """
 
     path: Path
@@ -66,6 +77,8 @@ class PopulationAnnealing:
     knots: Array
     rng: np.random.Generator
     memory: State = field(default_factory=dict)
+    is_hard: bool = False
+    from_groups: bool | None = None
 
     @classmethod
     def begin(
@@ -138,21 +151,27 @@ class PopulationAnnealing:
     def _sweeps_per_jump(self) -> int:
         return _SWEEPS_PER_JUMP * (5 if self._are_jumps_costly else 1)
 
+    def _learn_scales(self) -> None:
+        target = self.path.target
+        if "groups/sums" not in self.memory:
+            means = conditional_means(target, self.typical.reshape(-1, self.typical.shape[2]))
+            self.memory |= nest("groups", ward_groups(means, self.rng))
+            if target.n_retained > 2:
+                self.memory |= nest("blocks", block_tree(means, self.rng))
+
+    def _broad(self) -> Array:
+        return broad_fields(unnest("groups", self.memory), self.path.problem.beta)
+
     def _moved(self, states: Array, fraction: float, n_sweeps: int) -> Array:
         """The moves that go with `n_sweeps`. Scales are learned once they are needed."""
-        target, memory = self.path.target, self.memory
-        if is_stranded(memory) and "groups/sums" not in memory:
-            means = conditional_means(target, self.typical.reshape(-1, self.typical.shape[2]))
-            memory |= nest("groups", ward_groups(means, self.rng))
-            memory |= nest("blocks", block_tree(means, self.rng)) if target.n_retained > 2 else {}
-        groups = unnest("groups", memory)
-        broad = (
-            self.path.fields_at(fraction, broad_fields(groups, target.problem.beta))
-            if groups
-            else None
-        )
-        centres = self.centres.reshape(-1, self.centres.shape[2])
-        guide = Guide(centres, memory, broad, most_blocks=-(-n_sweeps // _SWEEPS_PER_BLOCK))
+        memory, centres = self.memory, self.centres.reshape(-1, self.centres.shape[2])
+        if self.is_hard and is_stranded(memory):
+            self._learn_scales()
+        broad = self.path.fields_at(fraction, self._broad()) if "groups/sums" in memory else None
+        guide = Guide(
+            centres, memory, broad, most_blocks=-(-n_sweeps // _SWEEPS_PER_BLOCK),
+            spare_sweeps=n_sweeps * bool(self.from_groups),
+        )  # fmt: skip
         return self.path.move(states, fraction, guide, self.rng)
 
     def _jumped(self, states: Array, fraction: float, n_parts_above: int, n_sweeps: int) -> Array:
@@ -173,6 +192,35 @@ class PopulationAnnealing:
         return [np.linspace(a, b, max(n_sweeps // n_parts, 2)) for a, b in pairwise(ends)]
 
     def cool(self, n_sweeps: int) -> Cooled:
+        """Along the path or, if chains stay stranded there, perhaps from the groups.
+
+        An anneal underestimates ln Z by what it misses, so a clearly higher estimate decides.
+        """
+        if self.from_groups:
+            return self._cool_from_groups(n_sweeps)
+        cooled, path = self._cool_along_path(n_sweeps), self.path
+        may_help = self.is_hard and is_stranded(self.memory) and not path.problem.gamma
+        if may_help and self.from_groups is None and path.sweeper.can_collapse:
+            other = self._cool_from_groups(n_sweeps)
+            first, second = (c.log_z - np.sqrt(c.variance) for c in (cooled, other))
+            self.from_groups = bool(np.mean(second - first) > _CLEARLY_HIGHER)
+            return other if self.from_groups else cooled
+        return cooled
+
+    def _group_anneals(self) -> GroupAnneals:
+        self._learn_scales()
+        return GroupAnneals(self.path.target, self._broad())
+
+    def _cool_from_groups(self, n_sweeps: int) -> Cooled:
+        target, n, rng = self.path.target, self.n_chains, self.rng
+        states, log_weights = self._group_anneals().cool(n, n_sweeps, rng)
+        weights = normalised(log_weights)
+        survivors = [n * row + resample(own, n, rng) for row, own in enumerate(weights)]
+        states = target.completed(target.weigh(states[np.concatenate(survivors)]), rng)
+        log_z = logsumexp(log_weights, axis=1) - np.log(n)
+        return Cooled(target.by_row(states), log_z, _variance(weights))
+
+    def _cool_along_path(self, n_sweeps: int) -> Cooled:
         path, n, rng, parts = self.path, self.n_chains, self.rng, self._parts(n_sweeps)
         states, log_z = path.hot(n, rng), path.base_log_z()
         log_weights, ancestors = np.zeros((len(states), n)), np.tile(np.arange(n), (len(states), 1))
@@ -186,7 +234,7 @@ class PopulationAnnealing:
             weights, last = normalised(log_weights), fractions is parts[-1]
             if last:
                 shares = np.array(list(map(np.bincount, ancestors, weights, [n] * len(states))))
-                variance = (n * np.vecdot(shares, shares) - 1).clip(0) / (n - 1)
+                variance = _variance(shares)
             for row in np.flatnonzero(last | (np.vecdot(weights, weights) > 2 / n)):
                 survivors = resample(weights[row], n, rng)
                 states[row], ancestors[row] = states[row, survivors], ancestors[row, survivors]
@@ -223,14 +271,24 @@ class PopulationAnnealing:
         one. This is their mean log weight, less the bias that a normal spread of modest size
         explains. The bias returned is what the rest of their spread implies.
         """
-        states, log_weights = self.cold, np.zeros(self.cold.shape[:2])
+        if self.from_groups:
+            target = self.path.target
+            cold = target.weigh(self.cold.reshape(-1, *self.cold.shape[2:])[..., target.retained])
+            log_weights = self._group_anneals().heat(cold, n_sweeps, self.rng)
+        else:
+            log_weights = self._heat_along_path(n_sweeps)
+        spread = log_weights.var(axis=1, ddof=1)
+        explained = np.minimum(spread, 1) / 2
+        log_z = log_weights.mean(axis=1) - explained
+        bias = np.minimum(spread / 2, 2 * np.sqrt(spread)) - explained  # a wide one is not normal
+        return log_z, (spread + 2 * explained**2) / len(log_weights[0]), bias
+
+    def _heat_along_path(self, n_sweeps: int) -> Array:
+        """The log weights that anneals which ended in the cold states would have had."""
+        states, lost = self.cold, np.zeros(self.cold.shape[:2])
         parts = self._parts(n_sweeps)[::-1]
         for k, fractions in enumerate(tracked(f"Heating for {n_sweeps:,} sweeps", parts)):
             states, gained = self.path.advance(states, fractions[::-1], self.rng)
-            log_weights += gained
+            lost -= gained
             states = self._jumped(states, fractions[0], k, len(fractions))
-        spread = log_weights.var(axis=1, ddof=1)
-        explained = np.minimum(spread, 1) / 2
-        log_z = self.path.base_log_z() - log_weights.mean(axis=1) - explained
-        bias = np.minimum(spread / 2, 2 * np.sqrt(spread)) - explained  # a wide one is not normal
-        return log_z, (spread + 2 * explained**2) / len(log_weights[0]), bias
+        return self.path.base_log_z()[:, None] + lost

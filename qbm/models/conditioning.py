@@ -20,6 +20,7 @@ from qbm.support.errors import InputError
 
 _CELLS_AT_ONCE = 2**17
 _WEIGHTS_AT_ONCE = 2**18
+_USUALLY_AT_ONCE = 256  # rows, which are tried as one part
 _ALL = slice(None)
 
 
@@ -197,8 +198,12 @@ def _batches(
 ) -> Iterator[Conditioned]:  # fmt: skip
     """`first` is the part of the first row alone, if that is at hand."""
     if solver and len(rows) > 1:
+        if first is None and len(rows) <= _USUALLY_AT_ONCE:
+            first = part(rows)
         first = first or part(rows[:1])
         most = min(most, solver(first).rows_at_once, _CELLS_AT_ONCE // first.machine.graph.n_spins)
+        if first.spins is not None and first.spins.shape[1] == len(rows) <= most:
+            return iter([first])
     step = max(most, 1)
     return (part(rows[start : start + step]) for start in range(0, len(rows), step))
 

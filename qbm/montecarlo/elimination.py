@@ -32,7 +32,8 @@ def _eliminated(graph: SparseGraph, order: list[int] | None) -> tuple[list[int],
     neighbours = {k: set(own.tolist()) for k, own in enumerate(np.split(ends, starts[1:-1]))}
     queue = [*enumerate(order)] if order else sorted((len(own), k) for k, own in neighbours.items())
     done, widths = [], [0]
-    while queue and widths[-1] <= _HOPELESS_WIDTH:
+    widest = _HOPELESS_WIDTH if graph.n_spins <= _MOST_SPINS_FOR_FILL else MAX_TREEWIDTH
+    while queue and widths[-1] <= widest:
         degree, spin = heapq.heappop(queue)
         if spin not in neighbours or not (order or degree == len(neighbours[spin])):
             continue

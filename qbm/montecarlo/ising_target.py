@@ -154,6 +154,22 @@ class IsingTarget(Target):
             spins[..., colour] = means if k and keep_means else draw_spins(means, rng)
         return spins
 
+    def anneal_from(
+        self, fields: Array, n_sweeps: int, ends: Chains | None, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        beta, (batch, n_chains, _) = self.problem.beta, fields.shape
+        fields = fields.reshape(-1, 1, self.n_retained)
+        base = self._joined(fields, self.marginal(np.tanh(-beta * fields))[1])
+        each = self.problem.rows(np.arange(batch).repeat(n_chains))
+        fractions = np.linspace(0, 1, n_sweeps + 1)
+        if ends is None:
+            spins, gained = anneal(each, fractions[1:], 1, rng, None, base[:, 0])
+        else:
+            spins = self.completed(ends, rng)
+            gained = -anneal(each, fractions[::-1], 1, rng, spins, base[:, 0], backwards=True)[1]
+        log_weights = gained[:, 0] + free_spins.log_sums(base, beta, 0.0) - beta * each.offset
+        return spins[..., self.retained], self.by_row(log_weights)
+
     @property
     def is_narrow(self) -> bool:
         n_retained, n_marginalised = self._split.sizes

@@ -5,6 +5,7 @@ At beta 1, p*(x) = exp(-h . x) prod over the free columns c of Z_c(own + x acros
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -78,14 +79,17 @@ class MixedTarget(Target):
         units = units if self._free is None else units * self._free
         return (units @ across.T + fields).reshape(-1, 1, self.problem.n_spins)
 
-    def marginal(self, states: Array) -> tuple[Array, Array]:
-        fields, kinds = self._fields_on_neighbours(states), self.neighbours.kinds
+    def _log_sums(self, fields: Array) -> Array:
+        """ln prod_c Z_c over the free columns, as (batch, chains of a row)."""
+        kinds = self.neighbours.kinds
         log_z = kinds.log_z(fields)
         log_z = log_z if self._free is None else log_z * self._free[..., kinds.firsts]
+        return log_z.sum(axis=2, dtype=float)
+
+    def marginal(self, states: Array) -> tuple[Array, Array]:
+        fields = self._fields_on_neighbours(states)
         energies = np.vecdot(self.by_row(states[:, 0]), self._single[2])
-        return (log_z.sum(axis=2, dtype=float) - energies).ravel(), fields.reshape(
-            len(states), 1, -1
-        )
+        return (self._log_sums(fields) - energies).ravel(), fields.reshape(len(states), 1, -1)
 
     def fields_on_retained(self, spins: Array, n_slices: int) -> Array:
         """With the neighbours at their means."""
@@ -114,14 +118,46 @@ class MixedTarget(Target):
             starts = self.reconstructed(starts, False, rng)
         return starts
 
-    def reconstructed(self, starts: Array, keep_means: bool, rng: np.random.Generator) -> Array:
+    def _drawn(self, fields: Array, rng: np.random.Generator) -> Array:
         kinds, bits = self.neighbours.kinds, None
-        fields = self._fields_on_neighbours(starts.reshape(-1, self.n_retained))
-        if len(kinds.binary) and not keep_means:  # the kernel is quicker than `Binary.draw`
+        if len(kinds.binary):  # the kernel is quicker than `Binary.draw`
             bits = free_spins.draw(fields.reshape(-1, 1, kinds.n_units), 1.0, 0.0, rng)
             bits = bits.reshape(fields.shape)
-        units = kinds.means(fields) if keep_means else kinds.draw(fields, rng, bits)
+        return kinds.draw(fields, rng, bits)
+
+    def reconstructed(self, starts: Array, keep_means: bool, rng: np.random.Generator) -> Array:
+        fields = self._fields_on_neighbours(starts.reshape(-1, self.n_retained))
+        units = self.neighbours.kinds.means(fields) if keep_means else self._drawn(fields, rng)
         return free_spins.draw(self._fields_on_spins(units), 1.0, 0.0, rng).reshape(starts.shape)
+
+    def anneal_from(
+        self, fields: Array, n_sweeps: int, ends: Chains | None, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """A sweep of the retained spins, by way of their neighbours, is its own reversal."""
+        kinds, base = self.neighbours.kinds, fields.reshape(-1, 1, self.n_retained)
+        base, own = base.astype(np.float32), self._single[2] - fields
+        first = self._fields_on_neighbours(np.tanh(-base))
+        spins = free_spins.draw(base, 1.0, 0.0, rng) if ends is None else ends.states
+        log_weights = self.by_row(free_spins.log_sums(base, 1.0, 0.0)) + self._log_sums(first)
+        steps = list(pairwise(np.linspace(0, 1, n_sweeps + 1).tolist()))
+
+        def swept(spins: Array, on_neighbours: Array, fraction: float) -> Array:
+            pull = self._fields_on_spins(self._drawn(on_neighbours, rng)) - base
+            return free_spins.draw(base + fraction * pull, 1.0, 0.0, rng)
+
+        change = self._fields_on_neighbours(spins) - first
+        for before, fraction in steps if ends is None else steps[::-1]:
+            if ends is not None:
+                spins = swept(spins, first + fraction * change, fraction)
+                change = self._fields_on_neighbours(spins) - first
+            now = first + fraction * change
+            log_weights += self._log_sums(now) - self._log_sums(first + before * change)
+            log_weights -= (fraction - before) * np.vecdot(self.by_row(spins[:, 0]), own)
+            if ends is None:
+                spins = swept(spins, now, fraction)
+                change = self._fields_on_neighbours(spins) - first
+        offset = self.problem.offset[:, None]
+        return spins if ends is None else ends.states, log_weights - offset
 
     @property
     def is_narrow(self) -> bool:

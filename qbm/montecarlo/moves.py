@@ -13,6 +13,7 @@ import numpy as np
 from qbm.ising import Array
 from qbm.ising.ensemble import resample
 from qbm.montecarlo.chains import Chains
+from qbm.montecarlo.group_anneals import GroupAnneals
 from qbm.montecarlo.mixture import Mixture
 from qbm.montecarlo.scales import GROUP_COUNTS
 from qbm.montecarlo.target import Target
@@ -27,6 +28,8 @@ _OUT_OF_REACH = 3.0  # ln p*/q of a chain, over that of nearly all proposals
 _FEW_STRANDED = 0.02
 _BLOCKS_PER_GAIN = 3.0
 _LEAST_GAIN = 0.01  # so that no size of block is given up for good
+_SHORTEST, _FIRST_LENGTH, _LONGEST = 12, 100, 400  # of the anneals of a jump
+_FAIR = 0.1  # their acceptance, under which they grow and get fewer sweeps
 _MEMORY = 0.95  # of running averages: about twenty steps
 
 
@@ -52,6 +55,8 @@ class Guide:
         How many of the first centres are an annealer's reads.
     most_blocks
         That one call may try.
+    spare_sweeps
+        What one call adds to those that annealed jumps may spend, if every chain is stranded.
     """
 
     centres: Array
@@ -59,6 +64,7 @@ class Guide:
     broad: Array | None = None
     n_annealed: int = 0
     most_blocks: int = 8
+    spare_sweeps: float = 0.0
     _fields: Array | None = None
 
     def count(self, name: str, count: int) -> None:
@@ -124,6 +130,7 @@ def jump(target: Target, chains: Chains, guide: Guide, rng: np.random.Generator)
     mixture = guide.mixture(target, chains.states.shape[1])
     acceptance = float(guide.memory.get("shown/acceptance", 1))
     is_slow = acceptance > _HOPELESS and guide.memory.get("shown/blocks", 0) < 1
+    is_slow &= guide.broad is not None
     n_repeats = min(math.ceil(_AMPLE / acceptance), _MOST_REPEATS) if is_slow else 1
     for _ in range(n_repeats):
         states, sources = mixture.draw(len(chains.states), rng)
@@ -184,6 +191,36 @@ def jump_blocks(target: Target, chains: Chains, guide: Guide, rng: np.random.Gen
     return chains
 
 
+def jump_annealed(target: Target, chains: Chains, guide: Guide, rng: np.random.Generator) -> Chains:
+    """A tempered transition: heat each chain to a group, and cool a new one from any group.
+
+    It is accepted with the ratio of the two anneals' weights (Neal, Sampling from multimodal
+    distributions using tempered transitions, 1996). Sweeps are saved up for it while chains are
+    stranded, and slowly where it fails too, or where blocks are doing the work.
+    """
+    memory = guide.memory
+    if guide.broad is None or not is_stranded(memory) or target.problem.gamma or target.power:
+        return chains
+    n_sweeps = int(memory.get("annealed/length", _FIRST_LENGTH))
+    promise = memory.get("shown/annealed_acceptance", 1) * (memory.get("shown/blocks", 0) < 1)
+    pace = guide.spare_sweeps * memory["stranded"] * np.clip(promise / _FAIR, 0.1, 1)
+    memory["annealed/saved"] = np.array(memory.get("annealed/saved", 0) + pace)
+    if not pace or memory["annealed/saved"] < 2 * max(n_sweeps, _FIRST_LENGTH):
+        return chains
+    anneals = GroupAnneals(target, guide.broad)
+    present = anneals.heat(chains, n_sweeps, rng)
+    states, offered = anneals.cool(present.shape[1], n_sweeps, rng)
+    proposed = target.weigh(states)
+    log_q_ratios = (offered - present).ravel() - (proposed.log_p - chains.log_p)
+    chains, accepted = chains.metropolis(proposed, log_q_ratios, rng)
+
+    share = accepted.mean()
+    factor = 1.5 if share < 1.5 * _FAIR else 0.7 if share > 3 * _FAIR else 1
+    memory["annealed/length"] = np.array(round(np.clip(factor * n_sweeps, _SHORTEST, _LONGEST)))
+    memory["annealed/saved"], memory["shown/annealed_acceptance"] = np.array(0.0), np.array(share)
+    return chains
+
+
 def flip(target: Target, chains: Chains, guide: Guide, rng: np.random.Generator) -> Chains:
     """A collapsed Gibbs sweep, where jumps fail and a wide layer pins the narrow one."""
     is_stuck = guide.memory.get("shown/acceptance", 0) < _STUCK
@@ -194,7 +231,7 @@ def flip(target: Target, chains: Chains, guide: Guide, rng: np.random.Generator)
     return target.weigh(states)._replace(log_weights=chains.log_weights)
 
 
-MOVES: list[Move] = [jump, jump_blocks, flip]
+MOVES: list[Move] = [jump, jump_blocks, jump_annealed, flip]
 
 
 def moved(target: Target, chains: Chains, guide: Guide, rng: np.random.Generator) -> Chains:

@@ -152,6 +152,17 @@ class Target(ABC):
     def reconstructed(self, starts: Array, keep_means: bool, rng: np.random.Generator) -> Array:
         """One such sweep of spins or their means. Visible units may `keep_means`, undrawn."""
 
+    @abstractmethod
+    def anneal_from(
+        self, fields: Array, n_sweeps: int, ends: Chains | None, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Classical anneals, each from independent spins in its `fields` (batch, n, n_retained).
+
+        The marginalised units begin in the fields that those spins' means give them. Returns the
+        retained states reached, and log weights (batch, n) whose exponentials average to Z. Given
+        their `ends`, the anneals are drawn backwards in time.
+        """
+
     @property
     @abstractmethod
     def is_narrow(self) -> bool:

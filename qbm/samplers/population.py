@@ -26,6 +26,7 @@ import numpy as np
 from qbm.ising import Array, Samples, WorldLines
 from qbm.ising.ensemble import draw_spins
 from qbm.montecarlo import Chains, Guide, Target
+from qbm.montecarlo.chains import population_in
 from qbm.montecarlo.moves import average, is_stranded, moved
 from qbm.montecarlo.scales import (
     block_tree,
@@ -46,6 +47,7 @@ from qbm.support.state import nest, unnest
 _MOST_DATA_CENTRES = 128
 _N_QUENCHES, _N_QUENCHED_KEPT = 64, 16
 _SETTLING_SWEEPS = 2
+_FEWEST_SPARE, _MOST_SPARE = 8, 240  # sweeps at each step, for annealed jumps
 _RENEWAL, _EASY_PAUSE = 32, 4  # steps between two clusterings, and two steps of k-means
 _GROUP_MEMORY = 0.95
 # The acceptance, and the effective share of the chains, at which every other step needs no moves.
@@ -197,7 +199,10 @@ class Population(TargetSampler):
             centres = np.concatenate([anneals, state["quenched"], data], dtype=np.float32)
             state |= _learned_scales(target, centres, state, step, rng)
             broad = broad_fields(unnest("groups", state), target.problem.beta)
-            chains = moved(target, chains, Guide(centres, state, broad, len(anneals)), rng)
+            # The last updates set the modes' shares, and need the most fresh chains.
+            spare = min(max(1 / float(state.get("rate", 1)), _FEWEST_SPARE), _MOST_SPARE)
+            guide = Guide(centres, state, broad, len(anneals), spare_sweeps=spare)
+            chains = moved(target, chains, guide, rng)
 
         states = target.completed(chains, rng)
         if was_thin:  # copies, of states that suited the last model, would give poor moments
@@ -292,6 +297,11 @@ def _pause(state: State, acceptance: str) -> int:
     """The steps until more is proposed. It never stops, since a new mode may grow at any time."""
     share = float(state.get(f"shown/{acceptance}", 1))
     return next((n for n in (8, 16) if n * share >= 0.75), 32)
+
+
+def at_rate(state: State, rate: float) -> State:
+    """Tell a population, if `state` is one's, what share of its learning rate the model has."""
+    return state | {"rate": np.array(rate)} if population_in(state) else state
 
 
 def proposed_states(population: Sampler, target: Target, rng: np.random.Generator) -> Array:

@@ -17,6 +17,7 @@ from qbm.kernels.arrays.squares import Fixed
 from qbm.models.machine import Machine
 from qbm.samplers.abilities import Plan
 from qbm.samplers.base import shown
+from qbm.samplers.population import at_rate
 from qbm.support.errors import DivergenceError
 from qbm.support.randomness import stream
 from qbm.support.state import State, nest, unnest
@@ -113,10 +114,10 @@ class BoltzmannStage:
         machine = Machine.from_state(state, self.initial.graph)
         rng, rows = stream(self.seed, self.name, step), self.take(self.batches.indices(step))
         visible = _as_spins(rows, sampling_precision(machine.graph))
+        samplers = unnest("samplers", state)
+        samplers |= nest("model", at_rate(unnest("model", samplers), self.schedule.rate(step)))
         with Fixed(machine.problem.couplings, is_rough=True):
-            gradient, samplers = self.objective.gradient(
-                machine, visible, unnest("samplers", state), rng
-            )
+            gradient, samplers = self.objective.gradient(machine, visible, samplers, rng)
         machine, optimiser = self.optimiser.step(
             machine, gradient, unnest("optimiser", state), step
         )

@@ -27,6 +27,7 @@ def anneal(
     initial: Array | None = None,
     base: Array | None = None,
     n_threads: int | None = None,
+    backwards: bool = False,
 ) -> tuple[Array, Array]:
     """One sweep at each fraction of `schedule`, from `initial` or from a draw of the base.
 
@@ -34,6 +35,8 @@ def anneal(
     ----------
     initial : (batch, n_reads, n_spins)
     base : (batch, n_spins)
+    backwards
+        Whether to visit the spins in the opposite order, which is a sweep's reversal in time.
 
     Returns
     -------
@@ -51,9 +54,10 @@ def anneal(
     fractions = np.array(schedule, np.float32)
     fields, bases = split_fields(problem, base)
     run = tables.anneal_by_tables if tables.suits(problem, n_reads) else _anneal_by_tiles
-    if base is None and single.suits(problem, n_reads, len(fractions)):
-        run = single.anneal_each
-    work = run(problem, fractions, fields, bases, spins, rng, n_threads)
+    if base is None and not backwards and single.suits(problem, n_reads, len(fractions)):
+        work = single.anneal_each(problem, fractions, fields, bases, spins, rng, n_threads)
+    else:
+        work = run(problem, fractions, fields, bases, spins, rng, n_threads, backwards)
     log_weights = np.multiply(work, -problem.beta, dtype=float).reshape(problem.batch, n_reads)
     return spins.reshape(problem.batch, n_reads, n_spins), log_weights
 
@@ -66,9 +70,10 @@ def _anneal_by_tiles(
     spins: Array,
     rng: np.random.Generator,
     n_threads: int | None,
+    backwards: bool,
 ) -> Array:
     """Sweep `spins` (n_chains, n_spins) in place, and return each chain's work."""
-    tiles, couplings = tile(problem.graph, problem.couplings)
+    tiles, couplings = tile(problem.graph, problem.couplings, backwards)
     work, has_initial = np.zeros((len(spins), 1), np.float32), bool(spins.size and spins[0, 0])
 
     def run(chunks: Array, seeds: Array, watch: Watch) -> None:

@@ -59,14 +59,15 @@ class _Plan(NamedTuple):
     """Step k redraws block `targets[k]` from the pairs of squares `starts[k]` to `starts[k + 1]`.
 
     `pairs` (n, 2, 2) gives each square's index and the block of spins that it multiplies. The last
-    square, of zeros, fills an odd pair. The first `n_odd` steps are the odd layers. The squares
-    that lead upwards come first, and `turned` gives the index of each one's transpose.
+    square, of zeros, fills an odd pair. The first `n_early` steps are the odd layers, or the even
+    ones in a sweep backwards. The squares that lead upwards come first, and `turned` gives the
+    index of each one's transpose.
     """
 
     targets: Array
     starts: Array
     pairs: Array
-    n_odd: int
+    n_early: int
     turned: Array
 
 
@@ -80,14 +81,13 @@ def suits(problem: Problem, n_reads: int) -> bool:
 
 
 @lru_cache(maxsize=16)
-def _plan(graph: LayeredGraph) -> _Plan:
+def _plan(graph: LayeredGraph, backwards: bool) -> _Plan:
     counts = list(map(n_blocks, graph.sizes))
     blocks = [range(*ends) for ends in pairwise(np.cumsum([0, *counts]))]
     upwards = [(b, a) for below, above in pairwise(blocks) for b in above for a in below]
     downwards = [(a, b) for below, above in pairwise(blocks) for a in below for b in above]
-    terms: dict[int, list[tuple[int, int]]] = {
-        target: [] for layer in blocks[1::2] + blocks[::2] for target in layer
-    }
+    early, late = (blocks[::2], blocks[1::2]) if backwards else (blocks[1::2], blocks[::2])
+    terms: dict[int, list[tuple[int, int]]] = {k: [] for layer in early + late for k in layer}
     for square, (target, source) in enumerate(upwards + downwards):
         terms[target].append((square, source))
     even = [own + [(2 * len(upwards), 0)] * (len(own) % 2) for own in terms.values()]
@@ -96,7 +96,7 @@ def _plan(graph: LayeredGraph) -> _Plan:
     first, second, third = (np.array(part, np.uint32) for part in (list(terms), starts, pairs))
     places = {ends: len(upwards) + k for k, ends in enumerate(downwards)}
     turned = np.array([places[source, target] for target, source in upwards])
-    return _Plan(first, second, third, sum(counts[1::2]), turned)
+    return _Plan(first, second, third, sum(map(len, early)), turned)
 
 
 def _squares(
@@ -161,11 +161,12 @@ def anneal_by_tables(
     spins: Array,
     rng: np.random.Generator,
     n_threads: int | None,
+    backwards: bool,
 ) -> Array:
     """Sweep `spins` (n_chains, n_spins) in place, and return each chain's work."""
     graph = problem.graph
     assert isinstance(graph, LayeredGraph)
-    plan, n_chains = _plan(graph), len(spins)
+    plan, n_chains = _plan(graph, backwards), len(spins)
     squares, unit = _squares(problem, plan, not len(bases), rng)
     firsts = accumulate((LANES * n_blocks(size) for size in graph.sizes), initial=0)
     places = [slice(first, first + size) for first, size in zip(firsts, graph.sizes, strict=False)]
@@ -277,10 +278,10 @@ def _anneal(
                 store_generator(seeds[run], generator)
             if not len(bases):
                 continue
-            # Each coupling is counted once, at the even layers, which are redrawn last.
+            # Each coupling is counted once, at the layers that are redrawn last.
             for chain in range(n_chains):
                 bias = load(fields, rows[chain] * n_blocks + block)
-                field = bias if step < plan.n_odd else load(sums, chain)
+                field = bias if step < plan.n_early else load(sums, chain)
                 before = load(energies, chain) if step else splat(np.float32(0))
                 store(energies, chain, fma(from_bits(words[block, chain]), field, before))
         if len(bases) and k + 1 < len(fractions):

@@ -28,9 +28,11 @@ class Tiles(NamedTuple):
     neighbours: Array
 
 
-def tile(graph: Graph, couplings: Array) -> tuple[Tiles, Array]:
+def tile(graph: Graph, couplings: Array, backwards: bool = False) -> tuple[Tiles, Array]:
     """The graph's tiles, and `couplings` (groups, n_edges) laid out as they read them."""
-    tiles, layout = _tile_layers(graph) if isinstance(graph, LayeredGraph) else _tile_colours(graph)
+    way = -1 if backwards else 1
+    is_layered = isinstance(graph, LayeredGraph)
+    tiles, layout = _tile_layers(graph, way) if is_layered else _tile_colours(graph, way)
     return tiles, np.ascontiguousarray(couplings[:, layout], np.float32)
 
 
@@ -40,11 +42,11 @@ def _indices(*arrays: object) -> Tiles:
 
 
 @lru_cache(maxsize=16)
-def _tile_layers(graph: LayeredGraph) -> tuple[Tiles, Array | slice]:
+def _tile_layers(graph: LayeredGraph, way: int) -> tuple[Tiles, Array | slice]:
     sizes, layers = graph.sizes, graph.layers
     block_starts = np.cumsum([0, *np.multiply(sizes[:-1], sizes[1:])])
     bounds, dense = [0], []
-    for k in [*range(1, len(sizes), 2), *range(0, len(sizes), 2)]:
+    for k in sorted(range(len(sizes)), key=lambda k: -way * (k % 2)):
         for first in range(0, sizes[k], TILE):
             bounds.append(bounds[-1] + min(TILE, sizes[k] - first))
             below = above = (0, 0, 0, 0, 0)
@@ -55,16 +57,16 @@ def _tile_layers(graph: LayeredGraph) -> tuple[Tiles, Array | slice]:
                 start = block_starts[k] + first * sizes[k + 1]
                 above = (layers[k + 1].start, layers[k + 1].stop, start, 1, sizes[k + 1])
             dense.append((below, above))
-    order = np.concatenate(graph.colours)
+    order = np.concatenate(graph.colours[::way])
     return _indices(order, bounds, np.reshape(dense, (-1, 2, 5)), [], []), slice(None)
 
 
 @lru_cache(maxsize=16)
-def _tile_colours(graph: SparseGraph) -> tuple[Tiles, Array | slice]:
+def _tile_colours(graph: SparseGraph, way: int) -> tuple[Tiles, Array | slice]:
     starts, neighbours, edges = graph.adjacency
     pieces = [c[first : first + TILE] for c in graph.colours for first in range(0, len(c), TILE)]
     # Visiting nearby spins together, and not colour by colour, keeps their neighbours in cache.
-    pieces.sort(key=lambda piece: piece[0])
+    pieces.sort(key=lambda piece: way * piece[0])
     order = np.concatenate([np.empty(0, int), *pieces])
     degrees = np.diff(starts)[order]
     new_starts = np.concatenate([[0], np.cumsum(degrees)])
