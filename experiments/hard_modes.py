@@ -32,15 +32,24 @@ LIMITS = {"KL": 0.5, "share": 0.1}  # a fit that is off by more must not pass it
 class Settings:
     seed: int = 0
     n_seeds: int = 3
-    samplers: tuple[str, ...] = ("sa",)
-    cases: tuple[str, ...] = ("cells 128", "rigid cells 200", "populations 100", "deep 100")
+    samplers: tuple[str, ...] = ("sa", "neal")
+    cases: tuple[str, ...] = (
+        *(f"{kind} {size}" for kind in ("cells", "rigid cells") for size in (72, 128, 200)),
+        "populations 100", "genomes 100", "deep 100", "categorical 100",
+    )  # fmt: skip
+    wide_cases: tuple[str, ...] = ("populations 500", "genomes 500")  # by the first sampler
+    other_samplers: tuple[str, ...] = ("gibbs", "cd", "pt", "population", "sa:population=false")
+    other_cases: tuple[str, ...] = ("cells 128", "populations 100")
     n_updates: int | None = None
     n_steps: int = 200  # of each anneal that measures a share
 
 
 PRESETS = {
-    "quick": {"n_seeds": 1, "cases": ("cells 32", "populations 8"), "n_updates": 50, "n_steps": 20}
-}
+    "quick": {
+        "n_seeds": 1, "samplers": ("sa",), "cases": ("cells 32", "populations 8"), "wide_cases": (),
+        "other_samplers": ("gibbs",), "other_cases": ("cells 32",), "n_updates": 50, "n_steps": 5,
+    }
+}  # fmt: skip
 
 
 # Many modes: a teacher on Chimera, whose rigid cells are joined weakly and with frustration.
@@ -69,8 +78,9 @@ def cells(n_spins, rigidity, settings):
 
     model, seconds = timed_fit(qbm.BoltzmannMachine(graph, **settings), train > 0)
     student = model.to_bqm("SPIN")
-    excess = (student - teacher).energies((test, range(n_spins))).mean()
-    return model, seconds, "KL", excess + exact_reads(student, side, 1, 0)[1] - teacher_log_z
+    excess = (student - teacher).energies((test, range(n_spins)))
+    divergence = excess.mean() + exact_reads(student, side, 1, 0)[1] - teacher_log_z
+    return model, seconds, "KL", divergence, excess.std() / len(test) ** 0.5
 
 
 # Wide modes: populations that differ a little at each of many sites.
@@ -147,17 +157,15 @@ def shares(data, n_hidden, n_steps, settings):
 
     spins = 2.0 * (sites if is_binary else model.encoding_.encode(rows)) - 1
     clusters = KMeans(3, n_init=4, random_state=0).fit(spins)
-    # The genomes' clusters have clusters within, and each of those needs a start.
-    strata = (
-        KMeans(12, random_state=0).fit(spins).labels_ if data == "genomes" else clusters.labels_
-    )
     units = np.hstack([spins, 2 * model.transform(rows, "mean-field")[:, n_hidden:] - 1])
-    means = 0.99 * pd.DataFrame(units).groupby(strata).mean().to_numpy(np.float32)
+    means = 0.99 * pd.DataFrame(units).groupby(clusters.labels_).mean().to_numpy(np.float32)
     states, log_weights = weighted_draws(
         model.machine_, means, spins.shape[1] * (not is_binary), n_steps, rng
     )
-    found = np.bincount(clusters.predict(states.astype(float)), softmax(log_weights), 3)
-    return model, seconds, "share", np.abs(found - np.bincount(clusters.labels_) / len(spins)).max()
+    weights = softmax(log_weights)
+    found = np.bincount(clusters.predict(states.astype(float)), weights, 3)
+    error = np.abs(found - np.bincount(clusters.labels_) / len(spins)).max()
+    return model, seconds, "share", error, np.linalg.norm(weights) / 2
 
 
 def timed_fit(model, rows):
@@ -171,17 +179,22 @@ def fit(case, sampler, seed, n_updates, n_steps):
     data, size = case.rsplit(" ", 1)
     settings = {"sampler": sampler, "n_updates": n_updates, "random_state": seed}
     if data.endswith("cells"):
-        model, seconds, measure, error = cells(int(size), 1 + data.startswith("rigid"), settings)
+        model, seconds, *found = cells(int(size), 1 + data.startswith("rigid"), settings)
     else:
-        model, seconds, measure, error = shares(data, int(size), n_steps, settings)
+        model, seconds, *found = shares(data, int(size), n_steps, settings)
     last = model.history_.iloc[-1]
-    row = {"measure": measure, "error": error, "cpu_seconds": seconds}
+    row = dict(zip(("measure", "error", "stderr"), found, strict=True)) | {"cpu_seconds": seconds}
     shown = "final_check", "moment_miss", "moment_miss_stderr", "update", "acceptance", "stranded"
     yield row | {name: last.get(name, np.nan) for name in shown}
 
 
 def grid(s):
-    for case, sampler, k in product(s.cases, s.samplers, range(s.n_seeds)):
+    pairs = [
+        *product(s.cases, s.samplers),
+        *product(s.wide_cases, s.samplers[:1]),
+        *product(s.other_cases, s.other_samplers),
+    ]
+    for k, (case, sampler) in product(range(s.n_seeds), pairs):
         own = {"case": case, "sampler": sampler, "seed": s.seed + k}
         yield Trial(fit, 40, **own, n_updates=s.n_updates, n_steps=s.n_steps)
 

@@ -64,7 +64,7 @@ class PopulationAnnealing:
     knots
         Fractions that cut the path into parts of about equal difficulty.
     is_hard
-        Whether to use groups and blocks: once a round has failed without them, or if it is the last.
+        Whether to use groups and blocks: after a round has failed, and in the last.
     from_groups
         Whether `GroupAnneals` take the path's place. `None` until both have been tried.
     """

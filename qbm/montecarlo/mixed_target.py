@@ -134,8 +134,8 @@ class MixedTarget(Target):
         self, fields: Array, n_sweeps: int, ends: Chains | None, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """A sweep of the retained spins, by way of their neighbours, is its own reversal."""
-        kinds, base = self.neighbours.kinds, fields.reshape(-1, 1, self.n_retained)
-        base, own = base.astype(np.float32), self._single[2] - fields
+        base = fields.reshape(-1, 1, self.n_retained).astype(np.float32)
+        own = self._single[2] - fields
         first = self._fields_on_neighbours(np.tanh(-base))
         spins = free_spins.draw(base, 1.0, 0.0, rng) if ends is None else ends.states
         log_weights = self.by_row(free_spins.log_sums(base, 1.0, 0.0)) + self._log_sums(first)

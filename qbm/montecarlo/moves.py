@@ -20,8 +20,7 @@ from qbm.montecarlo.target import Target
 from qbm.support.state import State
 
 _STUCK = 0.1  # the share of accepted jumps under which spins are flipped as well
-# Between these shares jumps are repeated, unless blocks are doing their work.
-_HOPELESS, _AMPLE = 0.005, 0.4
+_HOPELESS = 0.005  # a share of accepted jumps that no repeats make up for
 _LEAST_SHARE = 0.3  # of a scale, beside the best: narrow components alone reach a small mode
 _MOST_REPEATS = 4
 _OUT_OF_REACH = 3.0  # ln p*/q of a chain, over that of nearly all proposals
@@ -57,6 +56,8 @@ class Guide:
         That one call may try.
     spare_sweeps
         What one call adds to those that annealed jumps may spend, if every chain is stranded.
+    turnover
+        Jumps are repeated until about this share is accepted, unless blocks are doing the work.
     """
 
     centres: Array
@@ -65,6 +66,7 @@ class Guide:
     n_annealed: int = 0
     most_blocks: int = 8
     spare_sweeps: float = 0.0
+    turnover: float = 0.4
     _fields: Array | None = None
 
     def count(self, name: str, count: int) -> None:
@@ -131,7 +133,7 @@ def jump(target: Target, chains: Chains, guide: Guide, rng: np.random.Generator)
     acceptance = float(guide.memory.get("shown/acceptance", 1))
     is_slow = acceptance > _HOPELESS and guide.memory.get("shown/blocks", 0) < 1
     is_slow &= guide.broad is not None
-    n_repeats = min(math.ceil(_AMPLE / acceptance), _MOST_REPEATS) if is_slow else 1
+    n_repeats = min(math.ceil(guide.turnover / acceptance), _MOST_REPEATS) if is_slow else 1
     for _ in range(n_repeats):
         states, sources = mixture.draw(len(chains.states), rng)
         proposed, (log_q, proposed_log_q) = (

@@ -47,6 +47,7 @@ from qbm.support.state import nest, unnest
 _MOST_DATA_CENTRES = 128
 _N_QUENCHES, _N_QUENCHED_KEPT = 64, 16
 _SETTLING_SWEEPS = 2
+_SETTLING_RATE = 0.03
 _FEWEST_SPARE, _MOST_SPARE = 8, 240  # sweeps at each step, for annealed jumps
 _RENEWAL, _EASY_PAUSE = 32, 4  # steps between two clusterings, and two steps of k-means
 _GROUP_MEMORY = 0.95
@@ -194,14 +195,16 @@ class Population(TargetSampler):
         # Modes whose weights swing, so that chains are lost from them, need every jump.
         is_steady = state["shown/ess"] > _STEADY * len(chains.states) and not was_thin
         is_easy = is_steady and state.get("shown/acceptance", 0) > _EASY and not is_stranded(state)
-        if step % 2 == 0 or not is_easy:
+        # The last, smallest updates set the modes' shares, and so need the most fresh chains.
+        rate = float(state.get("rate", 1))
+        if step % 2 == 0 or not is_easy or rate < _SETTLING_RATE:
             anneals = state.get("anneals", data[:0])
             centres = np.concatenate([anneals, state["quenched"], data], dtype=np.float32)
             state |= _learned_scales(target, centres, state, step, rng)
             broad = broad_fields(unnest("groups", state), target.problem.beta)
-            # The last updates set the modes' shares, and need the most fresh chains.
-            spare = min(max(1 / float(state.get("rate", 1)), _FEWEST_SPARE), _MOST_SPARE)
-            guide = Guide(centres, state, broad, len(anneals), spare_sweeps=spare)
+            guide = Guide(centres, state, broad, len(anneals))
+            guide.spare_sweeps = min(max(1 / rate, _FEWEST_SPARE), _MOST_SPARE)
+            guide.turnover *= 3 if rate < _SETTLING_RATE else 1
             chains = moved(target, chains, guide, rng)
 
         states = target.completed(chains, rng)
