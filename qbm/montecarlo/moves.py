@@ -20,7 +20,8 @@ from qbm.montecarlo.target import Target
 from qbm.support.state import State
 
 _STUCK = 0.1  # the share of accepted jumps under which spins are flipped as well
-_HOPELESS = 0.005  # a share of accepted jumps that no repeats make up for
+# Between these shares jumps are repeated, unless blocks are doing their work.
+_HOPELESS, _AMPLE = 0.005, 0.4
 _LEAST_SHARE = 0.3  # of a scale, beside the best: narrow components alone reach a small mode
 _MOST_REPEATS = 4
 _OUT_OF_REACH = 3.0  # ln p*/q of a chain, over that of nearly all proposals
@@ -56,8 +57,8 @@ class Guide:
         That one call may try.
     spare_sweeps
         What one call adds to those that annealed jumps may spend, if every chain is stranded.
-    turnover
-        Jumps are repeated until about this share is accepted, unless blocks are doing the work.
+    zeal
+        A factor on the jumps to be accepted, and on the blocks to be tried.
     """
 
     centres: Array
@@ -66,7 +67,7 @@ class Guide:
     n_annealed: int = 0
     most_blocks: int = 8
     spare_sweeps: float = 0.0
-    turnover: float = 0.4
+    zeal: int = 1
     _fields: Array | None = None
 
     def count(self, name: str, count: int) -> None:
@@ -133,7 +134,7 @@ def jump(target: Target, chains: Chains, guide: Guide, rng: np.random.Generator)
     acceptance = float(guide.memory.get("shown/acceptance", 1))
     is_slow = acceptance > _HOPELESS and guide.memory.get("shown/blocks", 0) < 1
     is_slow &= guide.broad is not None
-    n_repeats = min(math.ceil(guide.turnover / acceptance), _MOST_REPEATS) if is_slow else 1
+    n_repeats = min(math.ceil(guide.zeal * _AMPLE / acceptance), _MOST_REPEATS) if is_slow else 1
     for _ in range(n_repeats):
         states, sources = mixture.draw(len(chains.states), rng)
         proposed, (log_q, proposed_log_q) = (
@@ -171,7 +172,8 @@ def jump_blocks(target: Target, chains: Chains, guide: Guide, rng: np.random.Gen
     gains = np.array(guide.memory.get("gains", np.full(16, 0.2)))
     scales = np.log2(bounds[:, 1] - bounds[:, 0]).astype(int)
     worth = lifetimes * (gains[scales] + _LEAST_GAIN)
-    n_blocks = int(min(_BLOCKS_PER_GAIN * worth.sum(), guide.most_blocks) + rng.random())
+    wanted = min(_BLOCKS_PER_GAIN * worth.sum(), guide.most_blocks)
+    n_blocks = int(guide.zeal * wanted + rng.random())
     for node in resample(worth / worth.sum(), n_blocks, rng) if n_blocks else ():
         block = order[slice(*bounds[node])]
         mixture, old = (
@@ -189,7 +191,7 @@ def jump_blocks(target: Target, chains: Chains, guide: Guide, rng: np.random.Gen
         gain = np.mean(accepted & ((old * new).sum(axis=(1, 2), dtype=int) <= 0))
         gains[scales[node]] += (1 - _MEMORY) * (gain - gains[scales[node]])
     guide.memory["gains"] = gains
-    average(guide.memory, "shown/blocks", n_blocks)
+    average(guide.memory, "shown/blocks", n_blocks / guide.zeal)
     return chains
 
 

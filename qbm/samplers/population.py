@@ -204,7 +204,7 @@ class Population(TargetSampler):
             broad = broad_fields(unnest("groups", state), target.problem.beta)
             guide = Guide(centres, state, broad, len(anneals))
             guide.spare_sweeps = min(max(1 / rate, _FEWEST_SPARE), _MOST_SPARE)
-            guide.turnover *= 3 if rate < _SETTLING_RATE else 1
+            guide.zeal = 3 if rate < _SETTLING_RATE else 1
             chains = moved(target, chains, guide, rng)
 
         states = target.completed(chains, rng)
