@@ -15,6 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import qbm
+from qbm.data.rows import Rows
+from qbm.models.imputation import with_means
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 PATTERNS = qbm.data.bars_and_stripes(2)
@@ -180,10 +182,14 @@ def test_stored_files_of_format_3_open(tmp_path):
     assert model.score_samples(MIXED) == pytest.approx(expected["model"])
     assert model.statistics_ == expected["statistics"] and model.trial_["chosen"].sum() == 1
     for name, rows in {"classifier": MIXED, "network": MIXED, "chip": PATTERNS}.items():
-        # The stored chances put means in the holes, as only validation does now.
+        # The stored chances put means in the holes, which the present answers sum out.
         classifier, whole = qbm.load(folder / f"{name}.qbm"), pd.DataFrame(rows).notna().all(axis=1)
-        units = classifier._read_inputs(rows, reset=False).rows
-        by_means = np.exp(classifier._log_probabilities(classifier._states()[-1], units))[:, 0]
+        units, state = classifier._read_inputs(rows, reset=False).rows, classifier._states()[-1]
+        machine = classifier._model_of_inputs(state)
+        spins = np.full((units.n_rows, machine.n_visible), np.nan)
+        spins[:, : units.width] = 2 * units.take(slice(None)) - 1
+        filled = Rows((with_means(machine, spins)[:, : units.width] + 1) / 2)
+        by_means = np.exp(classifier._log_probabilities(state, filled))[:, 0]
         assert by_means == pytest.approx(expected[name], abs=1e-6)
         assert classifier.predict_proba(rows)[whole, 0] == pytest.approx(by_means[whole])
     agent = qbm.load(folder / "agent").resume(gymnasium.make("CartPole-v1"))

@@ -10,6 +10,7 @@ from qbm.data.encoding import Encoding
 from qbm.data.rows import Rows
 from qbm.data.weights import n_observations, split_weights
 from qbm.estimators.baselines import BASELINES
+from qbm.estimators.reading import without_weightless
 from qbm.ising import Array
 from qbm.ising.ensemble import resample
 from qbm.support.randomness import stream
@@ -24,8 +25,10 @@ class Baseline:
         self._model, self._seed = BASELINES[name](seed), seed
 
     def fit(self, X: Any, y: Any) -> None:
+        X, y, _ = without_weightless(X, y, None, ())
         rows, weights = split_weights(X)
-        self._encoding = Encoding.learn(rows, True) if isinstance(rows, pd.DataFrame) else None
+        is_table = isinstance(rows, pd.DataFrame)
+        self._encoding = Encoding.learn(rows, True, weights=weights) if is_table else None
         units = self._encoding.encode(rows) if self._encoding else rows
         self._means = Rows(units, weights=weights).means
         drawn = drawn_by_weight(X, self._seed)

@@ -11,6 +11,7 @@ import qbm
 from qbm.cli.checks import MODELS
 from qbm.data.encoding import Encoding
 from qbm.data.weights import split_weights
+from qbm.estimators.reading import without_weightless
 from qbm.ising.networks import in_unit_order
 from qbm.samplers import SamplerLike
 from qbm.samplers.hardware.chip import TOPOLOGIES, perfect_graph
@@ -48,8 +49,10 @@ def _visible(graph: nx.Graph, rows: Any, estimator: Any, n_labels: int) -> list[
     nodes = in_unit_order(graph)
     inputs = nodes[: rows.shape[1]]
     if isinstance(rows, pd.DataFrame):
-        table = split_weights(rows)[0]
-        encoding = Encoding.learn(table, n_labels > 0, estimator.numbers, estimator.n_bins)
+        table, weights = split_weights(without_weightless(rows, None, None, ())[0])
+        encoding = Encoding.learn(
+            table, n_labels > 0, estimator.numbers, estimator.n_bins, weights=weights
+        )
         names = {column.name for column, _ in encoding.used}
         named = [node for node in nodes if str(node) in names]
         inputs = named if len(named) == encoding.width else nodes[: encoding.width]

@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 
 from qbm.data.levels import Levels
+from qbm.data.tails import Warp
 from qbm.ising import Array, kinds
 from qbm.ising.kinds import BINARY, GAUSSIAN, Kind
 from qbm.support.errors import InputError
 
 _MOST_NEW_LEVELS = 0.5  # as a share of the rows
+_FAR = 2.5  # widths of a fence, past it
 
 
 def _is_letter(value: Any) -> bool:
@@ -137,6 +139,21 @@ class Column:
         far = (numbers < low - reach) | (numbers > high + reach)
         self.warn_of_new(cells, far, "They lie far outside its range, but count as its end bins.")
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether `expected` may be given any mixture's means."""
+        return True
+
+    def expected(self, units: Array, noise: float = 0.0) -> Array:
+        """What completes a cell, given independent units with these means: a number's mean.
+
+        `noise` is the spread of a Gaussian unit.
+        """
+        if "means" not in self.facts:
+            return self.decode(units)
+        means = np.array(self.facts["means"], float)
+        return means[0] + units @ np.diff(means) if self.kind == "ordered" else units @ means
+
     def decode(self, units: Array, rng: np.random.Generator | None = None) -> Array:
         """The likeliest or middle value, given `units` that are means; with `rng`, drawn ones."""
         if self.kind in ("probability", "number"):
@@ -257,9 +274,9 @@ class Count(Binned):
 class Real(Column):
     """The kind "real": a Gaussian unit for the number, less its `mean` and over its `spread`.
 
-    With a `knee`, the number is first taken to asinh(number / knee): its logarithm, but for a
-    constant, well above the knee. With `zeros`, a binary unit before it says that the number is not
-    0, and the Gaussian one counts as missing where it is. A `whole` number is rounded when drawn.
+    With a `knee`, the number is first warped. With `zeros`, a binary unit before it says that the
+    number is not 0, and the Gaussian one counts as missing where it is. A `whole` number is rounded
+    when drawn. Past a `fence` the unit stays there, and the density goes on as a power law.
     """
 
     @property
@@ -275,30 +292,67 @@ class Real(Column):
         return [f"{self.name}!=0"] * self.facts["zeros"] + [self.name]
 
     def rule(self) -> str:
-        unit = "a Gaussian unit" + " for its logarithm" * bool(self.facts["knee"])
+        unit, (shift, knee) = "a Gaussian unit", self._warp
+        if knee:
+            unit += f" for asinh((x {-shift:+.3g}) / {knee:.3g})" if shift else " for its logarithm"
+        if "fence" in self.facts:
+            low, high = self._numbers_at(np.array(self.facts["fence"]))
+            unit += f", which stops at {low:.6g} and {high:.6g}"
         return f"a binary unit for 0, and else {unit}" if self.facts["zeros"] else unit
+
+    @property
+    def _warp(self) -> Warp:
+        return Warp(self.facts.get("shift", 0.0), self.facts["knee"])
+
+    def _numbers_at(self, z: Array, noise: float = 0.0) -> Array:
+        mean, spread = self.facts["mean"], self.facts["spread"]
+        return self._warp.mean_before(mean + spread * z, spread * noise)
 
     def encode(self, cells: pd.Series) -> Encoded:
         numbers, facts = self.numbers(cells), self.facts
         real = np.where(numbers == 0, np.nan, numbers) if facts["zeros"] else numbers
-        log_terms = 0 * real - np.log(facts["spread"])
-        if knee := facts["knee"]:
-            real, log_terms = np.arcsinh(real / knee), log_terms - np.log(np.hypot(real, knee))
+        log_terms = self._warp.log_slope(real) - np.log(facts["spread"])
         with np.errstate(over="ignore"):
-            z = (real - facts["mean"]) / facts["spread"]
-        if (absurd := np.abs(z) > 1e12).any():
+            z = (self._warp(real) - facts["mean"]) / facts["spread"]
+        if (absurd := np.abs(z) > (1e300 if "fence" in facts else 1e12)).any():
             raise self.refusal(cells, absurd)
+        if "fence" in facts:
+            self._check_far(cells, real)
+            beyond, z = np.abs(z - z.clip(*facts["fence"])), z.clip(*facts["fence"])
+            log_terms -= 2 * np.log1p(beyond / facts["floor"])
         units = [(numbers != 0) + 0 * numbers] * facts["zeros"] + [(1 + z) / 2]
         return Encoded(np.column_stack(units), np.nan_to_num(log_terms))
 
+    def _check_far(self, cells: pd.Series, numbers: Array) -> None:
+        low, high = self._numbers_at(np.array(self.facts["fence"]))
+        far = np.abs(numbers - numbers.clip(low, high)) > _FAR * (high - low)
+        if not far.any():
+            return
+        cause = (
+            f"{far.sum():,} of {len(far):,} rows lie far outside the range of the usual training"
+            f" rows, such as row {cells.index[far.argmax()]} in column {self.name!r}, which has"
+            f" {numbers[far.argmax()]:g}."
+        )
+        if far.mean() > 0.5:
+            raise InputError(f"{cause} Give them the units and scaling that training had.")
+        effect = "They count as the nearest end of that range. Write NaN for a missing value."
+        warnings.warn(f"{cause} {effect}", stacklevel=4)
+
+    @property
+    def is_linear(self) -> bool:
+        return not ("shift" in self.facts and (self.facts["knee"] or self.facts["zeros"]))
+
+    def expected(self, units: Array, noise: float = 0.0) -> Array:
+        if "shift" not in self.facts:  # a model stored before format 4 keeps its answers
+            return self.decode(units)
+        numbers = self._numbers_at(2 * units[:, -1] - 1, noise)
+        return numbers * units[:, 0] if self.facts["zeros"] else numbers
+
     def decode(self, units: Array, rng: np.random.Generator | None = None) -> Array:
-        facts = self.facts
-        numbers = facts["mean"] + facts["spread"] * (2 * units[:, -1] - 1)
-        if facts["knee"]:
-            numbers = facts["knee"] * np.sinh(numbers)
-        if facts["zeros"]:
+        numbers = self._numbers_at(2 * units[:, -1] - 1)
+        if self.facts["zeros"]:
             numbers = np.where(units[:, 0] > 0.5, numbers, 0.0)
-        return np.rint(numbers).astype(np.int64) if facts["whole"] else numbers
+        return np.rint(numbers).astype(np.int64) if self.facts["whole"] else numbers
 
 
 def restored_column(settings: dict[str, Any]) -> Column:

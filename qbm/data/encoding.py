@@ -1,5 +1,6 @@
 """A table's columns as units, by a rule learned on the training rows, and back again."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import accumulate, count, pairwise
@@ -61,7 +62,7 @@ class Encoding:
     @classmethod
     def learn(
         cls, table: pd.DataFrame, classifier: bool = False, numbers: str = "auto",
-        n_bins: int = N_BINS, may_drop: bool = True,
+        n_bins: int = N_BINS, may_drop: bool = True, weights: Array | None = None,
     ) -> "Encoding":  # fmt: skip
         """`numbers` and `n_bins` are an estimator's. Identifiers are left out if it `may_drop`."""
         check_choice("numbers", numbers, NUMBERS)
@@ -77,10 +78,11 @@ class Encoding:
             numbers = "number" if classifier else "probability" if grey else "ordered"
         elif numbers != "bins":
             numbers = "plain" if classifier and not _holds_only_bits(table) else "gaussian"
-        spins = _holds_spins(table)
+        spins, weights = _holds_spins(table), np.ones(len(table)) if weights is None else weights
+        may_drop &= table.shape[1] > 1 or not np.ptp(weights)  # else it is a table of shares
         encoding = cls(
             [
-                learn_column(str(name), cells, numbers, n_bins, may_drop, spins)
+                learn_column(str(name), cells, weights, numbers, n_bins, may_drop, spins)
                 for name, cells in table.items()
             ]
         )
@@ -99,7 +101,9 @@ class Encoding:
                 columns.append(Column(name, "binary", [0, 1], []))
             elif kind is GAUSSIAN:
                 facts = {"mean": 0.0, "spread": 1.0, "knee": 0.0, "zeros": False, "whole": False}
-                columns.append(Real(name, "real", [], [], facts | {"floor": next(floor)}))
+                columns.append(
+                    Real(name, "real", [], [], facts | {"shift": 0.0, "floor": next(floor)})
+                )
             else:
                 levels = list(range(kind.n_units))
                 columns.append(Categorical(name, "levels", levels, [], {"n_rows": _MANY_ROWS}))
@@ -183,16 +187,12 @@ class Encoding:
         """With `rng`, the units are draws, and so are the values within their bins."""
         return pd.DataFrame({c.name: c.decode(units[:, place], rng) for c, place in self.used})
 
-    def fill(
-        self, table: pd.DataFrame, units: Array, rng: np.random.Generator | None = None
-    ) -> pd.DataFrame:
-        """`table` with its missing cells decoded from `units`. Other cells stay as they are."""
+    def fill(self, table: pd.DataFrame, values: Callable[[Column, slice], Array]) -> pd.DataFrame:
+        """`table` with its missing cells from `values(column, place)`. Others stay as they are."""
         filled, names = table.copy(), {str(name): name for name in table.columns}
         for column, place in self.used:
             cells = table[names[column.name]]
             if cells.isna().any():
-                values = cells.astype(object).where(
-                    cells.notna(), column.decode(units[:, place], rng)
-                )
-                filled[names[column.name]] = _typed_like(values, cells)
+                merged = cells.astype(object).where(cells.notna(), values(column, place))
+                filled[names[column.name]] = _typed_like(merged, cells)
         return filled

@@ -1,7 +1,9 @@
 """From whatever a user passes as X to a matrix of units, by what the training rows were like."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,13 @@ from sklearn.utils.validation import check_array
 
 from qbm.data.encoding import Encoding
 from qbm.data.learning_columns import identifiers
-from qbm.data.rows import Rows
+from qbm.data.rows import Rows, checked_weights
 from qbm.data.weights import COUNTS, sample_table, split_weights
 from qbm.ising import Array
 from qbm.support.errors import InputError
 
 _MOSTLY_AT_ENDS = 1 / 3
+_MOST_EXPANDED_CELLS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -31,16 +34,21 @@ class Inputs:
     named: bool = False
 
     @classmethod
-    def learn(cls, owner: str, X: Any, role: str, numbers: str, n_bins: int) -> "Inputs":
+    def learn(
+        cls, owner: str, X: Any, weights: Any, role: str, numbers: str, n_bins: int
+    ) -> "Inputs":
         """`role` is "generative", "classifier", or "network" for a classifier without a model."""
-        classifier = role != "generative"
+        learn = partial(
+            Encoding.learn, classifier=role != "generative", numbers=numbers, n_bins=n_bins
+        )
         if isinstance(X, pd.DataFrame):
-            return cls(owner, X.shape[1], Encoding.learn(X, classifier, numbers, n_bins), True)
+            return cls(owner, X.shape[1], learn(X, weights=checked_weights(weights, len(X))), True)
         (rows := Rows(_array(X, "numeric", owner))).check(probabilities=False)
+        rows = rows.weighted(checked_weights(weights, rows.n_rows))
         if numbers in ("auto", "codes") and _stand_for_units(rows, role, numbers):
             return cls(owner, rows.width)
         table = _table(rows.matrix, range(rows.width))
-        return cls(owner, rows.width, Encoding.learn(table, classifier, numbers, n_bins, False))
+        return cls(owner, rows.width, learn(table, may_drop=False, weights=rows.weights))
 
     def rows(self, X: Any) -> tuple[Rows, Array | float]:
         """And what each row's ln P adds to that of its units."""
@@ -132,7 +140,7 @@ def _stand_for_units(rows: Rows, role: str, numbers: str) -> bool:
     shares = rows.shares_at(rows.ends)
     if (shares == 1).all():
         return True
-    return rows.n_rows >= 30 and bool(shares[shares < 1].mean() > _MOSTLY_AT_ENDS)
+    return rows.n_counted >= 30 and bool(shares[shares < 1].mean() > _MOSTLY_AT_ENDS)
 
 
 def _unmasked(X: Any) -> Any:
@@ -140,6 +148,12 @@ def _unmasked(X: Any) -> Any:
 
 
 def _table(X: Any, names: Any) -> pd.DataFrame:
+    if hasattr(X, "toarray") and math.prod(X.shape) > _MOST_EXPANDED_CELLS:
+        raise InputError(
+            f"This sparse matrix of {X.shape[0]:,} x {X.shape[1]:,} numbers would have to be made"
+            f" dense, and the limit for that is {_MOST_EXPANDED_CELLS:,} cells. Values in [0, 1],"
+            " such as X > 0, stay sparse at any size."
+        )
     return pd.DataFrame(
         X.toarray() if hasattr(X, "toarray") else np.asarray(_unmasked(X)), columns=names
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qbm.data.weights import n_observations
+from qbm.data.weights import effective_size
 from qbm.ising import Array
 from qbm.ising.ensemble import resample
 from qbm.ising.kinds import Kinds
@@ -15,6 +15,7 @@ from qbm.support.errors import InputError
 from qbm.support.randomness import stream
 
 _CELLS_AT_ONCE = 2**20
+_LARGE_WEIGHT = 10
 
 
 class Rows:
@@ -39,8 +40,26 @@ class Rows:
         return Rows(self.matrix[indices], self.scale, weights, self.kinds)
 
     @cached_property
+    def has_repeats(self) -> bool:
+        """Whether the weights count repeats.
+
+        Whole numbers do, unless all are large on rows that cannot be a table of counts: ones with
+        real numbers, or that are listed twice. Those are a survey's weights.
+        """
+        if self.weights is None or (self.weights % 1).any():
+            return False
+        if self.weights[self.weights > 0].min() < _LARGE_WEIGHT:
+            return True
+        if self.is_grey or (self.kinds and len(self.kinds.gaussian)):
+            return False
+        return len({hash(row.tobytes()) for part in self.chunks() for row in part}) == self.n_rows
+
+    @cached_property
     def n_counted(self) -> int:
-        return self.n_rows if self.weights is None else n_observations(self.weights)
+        """The rows' worth as evidence."""
+        if self.weights is None:
+            return self.n_rows
+        return round(self.weights.sum()) if self.has_repeats else effective_size(self.weights)
 
     def _stored(self, indices: Array | slice) -> Array:
         part = self.matrix[indices]
@@ -123,8 +142,11 @@ class Rows:
 
     def shares_at(self, ends: Array) -> Array:
         """(width,): of each column's cells that are missing or at one of its `ends` (2, width)."""
-        at_ends = ((part == ends[0]) | (part == ends[1]) | np.isnan(part) for part in self.chunks())
-        return np.sum([part.sum(axis=0) for part in at_ends], axis=0) / self.n_rows
+        shares, are_all = np.zeros(self.width), np.ones(self.width, bool)
+        for part, weights in self.parts():
+            at_ends = (part == ends[0]) | (part == ends[1]) | np.isnan(part)
+            shares, are_all = shares + weights @ at_ends, are_all & at_ends.all(axis=0)
+        return np.where(are_all, 1.0, shares.clip(max=1 - 1e-12))  # whatever the rounding
 
     def range(self) -> Array:
         """A `scale` that puts each column in [0, 1]: none is needed if all of them already are."""

@@ -19,7 +19,7 @@ from qbm.data.inputs import Inputs, arranged
 from qbm.data.learning_columns import N_BINS
 from qbm.data.rows import Rows
 from qbm.estimators import reports
-from qbm.estimators.reading import Data, fingerprint
+from qbm.estimators.reading import Data, fingerprint, without_weightless
 from qbm.estimators.recipes import RECIPES, Recipe
 from qbm.ising import Array, Estimate
 from qbm.ising.networks import graph_from_settings, graph_settings, restored_label, stored_label
@@ -46,7 +46,7 @@ from qbm.training.loop import Record
 from qbm.training.planning import affordable_updates, plan_stages, warn_if_unaffordable
 from qbm.training.run import Run
 from qbm.training.stages import BoltzmannStage, Stage
-from qbm.training.trial import FEWEST_ROWS, best_of, held_out_rows, noise, try_decays, wants_more
+from qbm.training.trial import FEWEST_ROWS, best_of, held_out_weights, noise, try_decays, wants_more
 
 DEFAULT_UPDATES = 2000
 Callback = Callable[[Any, Record], bool | None]
@@ -155,15 +155,25 @@ class Estimator(Learner):
 
     # Columns.
 
-    def _units(self, X: Any, reset: bool, labels: Sequence[Hashable] = ()) -> Data:
+    def _units(
+        self, X: Any, reset: bool, labels: Sequence[Hashable] = (), sample_weight: Any = None
+    ) -> Data:
         if not (reset or hasattr(self, "_inputs")):
             self._states()
         X, weights = arranged(X, None if reset else self._inputs, labels)
+        weights = weights if sample_weight is None else sample_weight
         if reset:
             self._inputs: Inputs = Inputs.learn(
-                type(self).__name__, X, self._role, self.numbers, self.n_bins
+                type(self).__name__, X, weights, self._role, self.numbers, self.n_bins
             )
         return Data(*self._inputs.rows(X)).weighted(weights)
+
+    def _read_counted(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> Data:
+        features = () if reset or not hasattr(self, "_inputs") else self._inputs.names
+        X, y, sample_weight = without_weightless(
+            X, y if is_classifier(self) else None, sample_weight, features
+        )
+        return self._read(X, y, reset, sample_weight)
 
     @property
     def encoding_(self) -> Encoding | None:
@@ -228,7 +238,7 @@ class Estimator(Learner):
         """From the weights in `start`, if given."""
         raise NotImplementedError
 
-    def _read(self, X: Any, y: Any, reset: bool) -> Data:
+    def _read(self, X: Any, y: Any, reset: bool, sample_weight: Any = None) -> Data:
         raise NotImplementedError
 
     def _held_out_score(self, state: State, data: Data) -> Estimate:
@@ -313,8 +323,10 @@ class Estimator(Learner):
                 f"This run began with {self.statistics_}, and resumes as it began. To go on with"
                 " another sampler, see partial_fit."
             )
-        data = self._read(X, y, reset=False).weighted(sample_weight)
+        data = self._read_counted(X, y, sample_weight, reset=False)
         held_out = self._read_validation(validation)
+        if fingerprint(data, held_out) != self._run.fingerprint:  # format 3 kept rows of weight 0
+            data = self._read(X, y, False, sample_weight)
         if fingerprint(data, held_out) != self._run.fingerprint:
             raise InputError(
                 "The training or validation data differ from those that this run began with."
@@ -331,7 +343,7 @@ class Estimator(Learner):
         self._run, self._warm = Run(), warm
         self._check_settings()
         self._take_sampler()
-        data = self._read(X, y, reset=warm is None).weighted(sample_weight)
+        data = self._read_counted(X, y, sample_weight, reset=warm is None)
         if warm is None:
             self._trial: list[dict[str, Any]] = []
             self._labels, self._energy_offset = None, 0.0
@@ -372,7 +384,7 @@ class Estimator(Learner):
         if self._run.progress.states:
             self._check_settings()
             state = self._states()[-1]
-            data = self._read(X, y, reset=False).weighted(sample_weight)
+            data = self._read_counted(X, y, sample_weight, reset=False)
             self._take_sampler()
         else:
             data, state = self._start(X, y, sample_weight), {}
@@ -393,14 +405,14 @@ class Estimator(Learner):
 
     def _choose_decay(self, earlier: tuple[State, ...], data: Data) -> None:
         rows, unchosen = data.rows, self.weight_decay is None and self.recipe == "whitened"
-        weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights.copy()
-        enough = np.count_nonzero(weights) >= FEWEST_ROWS and self._first_round > 0
+        n_separate = rows.n_counted if rows.has_repeats else rows.n_rows
+        enough = n_separate >= FEWEST_ROWS and self._first_round > 0
         if self._warm or not (unchosen and enough and self._may_overfit(data)):
             return
-        most = 5000 if is_classifier(self) else 200 if rows.has_missing else 1000
-        indices = held_out_rows(weights > 0, data.classes, most, stream(self.seed_, "held out"))
-        weights[indices] = 0
-        kept, held_out = data.weighted(weights), data.only(indices)
+        most = (5000 if is_classifier(self) else 1000) // (5 if rows.has_missing else 1)
+        weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
+        out = held_out_weights(rows, data.classes, most, stream(self.seed_, "held out"))
+        kept, held_out = data.weighted(weights - out), data.weighted(out).only(np.flatnonzero(out))
         # Our own kernels run it, so that every sampler gets the same decay, and no QPU is called.
         schedule = Schedule(-(-self._first_round // 10), repeats=True)
         recipe = replace(
@@ -413,7 +425,7 @@ class Estimator(Learner):
             lambda state: self._judge_decay(state, held_out),
             rows.n_counted,
             is_network=self._role == "network",
-            tolerance=lambda scores: noise(scores, len(indices), is_classifier(self)),
+            tolerance=lambda scores: noise(scores, held_out.rows.n_counted, is_classifier(self)),
         )
 
     def _take_sampler(self) -> None:

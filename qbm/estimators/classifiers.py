@@ -4,11 +4,11 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logsumexp
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
@@ -16,30 +16,25 @@ from sklearn.utils.validation import column_or_1d
 from qbm.data.levels import Levels
 from qbm.data.rows import Rows
 from qbm.estimators.base import Estimator
-from qbm.estimators.reading import Data
+from qbm.estimators.reading import Data, Declared
 from qbm.evaluation.inference import Questions
 from qbm.ising import Array, Estimate
+from qbm.models.imputation import N_FILLINGS, fillings
 from qbm.models.machine import Machine
 from qbm.support.compute import working
 from qbm.support.errors import (
     InputError,
 )
 from qbm.support.progress import tracked
-from qbm.support.state import State
+from qbm.support.randomness import stream
+from qbm.support.state import State, unnest
 
 MAX_CLASSES = 1000
 # In widths of a column's training range, beyond its ends.
 _FAR_FOR_GREY, _FAR_FOR_GAUSSIAN = 0.5, 3.0
 _CELLS_AT_ONCE = 2**21
 _UNSEEN = 1e-3  # about what a few hundred draws can miss, shared among the classes
-_N_FILLINGS = 128  # for a standard error under 0.05
-
-
-class Declared(NamedTuple):
-    """Labels, with all the classes that later ones may have."""
-
-    labels: Any
-    classes: Any
+_N_CHECKED_FILLINGS = 128  # for a standard error under 0.05
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -55,14 +50,14 @@ class Classifier(ClassifierMixin, Estimator):
     _role = "classifier"
 
     def _scorer(self, state: State) -> Callable[[Array], Array]:
-        """From inputs (rows, width) to ln P(class | row), up to a constant per row."""
+        """From whole inputs (rows, width) to ln P(class | row), up to a constant per row."""
         raise NotImplementedError
 
     def _may_overfit(self, data: Data) -> bool:
         return True
 
-    def _read_inputs(self, X: Any, reset: bool) -> Data:
-        data = self._units(X, reset)
+    def _read_inputs(self, X: Any, reset: bool, sample_weight: Any = None) -> Data:
+        data = self._units(X, reset, sample_weight=sample_weight)
         raw = data.rows
         raw.check(probabilities=False)
         if reset:
@@ -96,13 +91,13 @@ class Classifier(ClassifierMixin, Estimator):
         effect = "are extrapolated" if raw.kinds else "count as the nearest end of that range"
         warnings.warn(f"{cause} Their values {effect}.", stacklevel=4)
 
-    def _read(self, X: Any, y: Any, reset: bool) -> Data:
+    def _read(self, X: Any, y: Any, reset: bool, sample_weight: Any = None) -> Data:
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         y, classes = y if isinstance(y, Declared) else (y, None)
-        rows, log_terms, _ = self._read_inputs(X, reset)
+        rows, log_terms, _ = self._read_inputs(X, reset, sample_weight)
         try:
             labels = (
                 y.infer_objects().to_numpy()
@@ -159,7 +154,7 @@ class Classifier(ClassifierMixin, Estimator):
             How much each row counts.
         """
         self._states()
-        data = self._read(X, y, reset=False).weighted(sample_weight)
+        data = self._read(X, y, False, sample_weight)
         right = self._predicted(data.rows).argmax(axis=1) == data.classes
         return float(np.average(right, weights=data.rows.weights))
 
@@ -167,11 +162,19 @@ class Classifier(ClassifierMixin, Estimator):
         return np.equal.outer(np.asarray(classes), np.arange(len(self.classes_)))
 
     def _log_probabilities(self, state: State, rows: Rows) -> Array:
+        """Quickly, so missing cells get only a few unchecked draws."""
         step = int(np.clip(_CELLS_AT_ONCE // (64 * len(self.classes_)), 1, 256))
+        scores, rng, found = self._scorer(state), stream(self.seed_, "fillings"), []
         with working("Predicting"):
-            scores, starts = self._scorer(state), tracked("Rows", range(0, rows.n_rows, step))
-            odds = [scores(rows.take(slice(k, k + step))) for k in starts]
-        return log_softmax(np.concatenate(odds), axis=1)
+            for first in tracked("Rows", range(0, rows.n_rows, step)):
+                part = rows.take(slice(first, first + step))
+                if not rows.has_missing:
+                    found.append(scores(part))
+                    continue
+                filled = fillings(self._model_of_inputs(state), part, N_FILLINGS, rng)
+                each = [log_softmax(scores(one), axis=1) for one in filled.swapaxes(0, 1)]
+                found.append(logsumexp(each, axis=0))
+        return log_softmax(np.concatenate(found), axis=1)
 
     def _predicted(self, rows: Rows) -> Array:
         """Missing values are marginalised. Their means would stand for one mode, and seem sure."""
@@ -190,43 +193,48 @@ class Classifier(ClassifierMixin, Estimator):
         return found
 
     def _needs_sampling(self, rows: Rows) -> Array:
-        """For which rows `_scorer` is only a guess."""
+        """For which rows `_log_probabilities` is only a guess."""
         if not rows.has_missing:
             return np.zeros(rows.n_rows, bool)
         return np.concatenate([np.isnan(chunk).any(axis=1) for chunk in rows.chunks()])
 
-    def _model_of_inputs(self) -> tuple[Machine, State]:
-        """A machine whose visible units are the inputs, and its training sampler's state."""
-        raise NotImplementedError
+    def _model_of_inputs(self, state: State) -> Machine:
+        """A machine whose first visible units are the inputs."""
+        return Machine.from_state(state)
 
     def _sampled(self, known: Array) -> Array:
         """P(class | row), averaged over draws of the NaN in `known`.
 
         A grey cell gets its mean given the drawn hidden units, if it is coupled to any.
         """
-        (machine, chains), state = self._model_of_inputs(), self._states()[-1]
+        states = self._states()
+        machine, state = self._model_of_inputs(states[-1]), states[-1]
+        chains = unnest("samplers/model", states[0])
         questions, (n_rows, width) = Questions(machine, chains, self.seed_), known.shape
-        step = max(1, _CELLS_AT_ONCE // (_N_FILLINGS * machine.graph.n_spins))
+        step = max(1, _CELLS_AT_ONCE // (_N_CHECKED_FILLINGS * machine.graph.n_spins))
         rows_have_kinds = self.encoding_ and self.encoding_.kinds
         smooths = machine.problem.couplings.any() and not rows_have_kinds
         grey = np.setdiff1d(np.arange(width * smooths), self._binary)
         probabilities = []
         for part in tracked("Rows", np.split(known, range(step, n_rows, step))):
-            spins = questions.complete(part, _N_FILLINGS, self.seed_)[1]
+            spins = questions.complete(part, _N_CHECKED_FILLINGS, self.seed_)[1]
             spins = spins.reshape(-1, machine.graph.n_spins)
             spins[:, grey] = np.tanh(-machine.problem.local_fields(spins[None], grey)[0])
-            seen = part.repeat(_N_FILLINGS, axis=0)
+            seen = part.repeat(_N_CHECKED_FILLINGS, axis=0)
             filled = np.where(np.isnan(seen), (spins[:, :width] + 1) / 2, seen)
             each = np.exp(self._log_probabilities(state, Rows(filled)))
-            probabilities.append(each.reshape(len(part), _N_FILLINGS, -1).mean(axis=1))
+            probabilities.append(each.reshape(len(part), _N_CHECKED_FILLINGS, -1).mean(axis=1))
         return np.concatenate(probabilities)
 
     def _held_out_score(self, state: State, data: Data) -> Estimate:
         """The mean ln P(class | row), over the rows whose class was seen in training."""
         data = data.only(np.flatnonzero(np.asarray(data.classes) >= 0))
         found = self._log_probabilities(state, data.rows)[self._one_hot(data.classes)]
-        method = "exact" + ", with means for missing cells" * data.rows.has_missing
-        return Estimate(float(np.average(found, weights=data.rows.weights)), 0.0, method)
+        value = float(np.average(found, weights=data.rows.weights))
+        if data.rows.has_missing:  # the logarithm of an average of draws is too low, on average
+            method = f"exact, for {N_FILLINGS} draws of the missing cells"
+            return Estimate(value, np.nan, method, bound="lower")
+        return Estimate(value, 0.0, "exact")
 
     def predict_log_proba(self, X: Any) -> Array:
         """ln P(class | row), as (rows, classes).

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_softmax
 
-from qbm.data.rows import Rows
 from qbm.estimators.classifiers import Classifier
-from qbm.estimators.layered import filled_rows, greedy_stage, hidden_sizes
+from qbm.estimators.layered import greedy_stage, hidden_sizes
 from qbm.estimators.reading import Data
 from qbm.estimators.recipes import Recipe
 from qbm.ising import Array, LayeredGraph
@@ -100,7 +99,7 @@ class DBNClassifier(Classifier):
             n_epochs = min(n_epochs, max(enough, -(-n_epochs // 4)))
         return BackpropagationStage(
             rbms,
-            filled_rows(Machine.from_state(first), data.rows),
+            data.rows,
             self._one_hot(data.classes),
             n_epochs,
             self.backprop_rate or (0.1 if classic else 0.01),
@@ -122,16 +121,15 @@ class DBNClassifier(Classifier):
         sharpness = max(np.geomspace(1, 0.01, 41).tolist(), key=score)
         return {"score": score(sharpness), "sharpness": sharpness}
 
-    def _model_of_inputs(self) -> tuple[Machine, State]:
-        states = self._states()
-        return Machine.from_state(unnest("first", states[-1])), unnest("samplers/model", states[0])
+    def _model_of_inputs(self, state: State) -> Machine:
+        return Machine.from_state(unnest("first", state))
 
     def _scorer(self, state: State) -> Callable[[Array], Array]:
-        first, layers = Machine.from_state(unnest("first", state)), layers_of(state)
+        layers = layers_of(state)
         sharpness = best_of(self._trial).get("sharpness", 1.0) if self._trial else 1.0
 
         def scores(inputs: Array) -> Array:
-            sums = sharpness * forward(layers, filled_rows(first, Rows(inputs)).matrix)[-1]
+            sums = sharpness * forward(layers, inputs)[-1]
             return -np.logaddexp(0, -sums) if self._fitted_recipe == "classic" else sums
 
         return scores

@@ -60,9 +60,9 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
 
     # Training.
 
-    def _read(self, X: Any, y: Any, reset: bool) -> Data:
+    def _read(self, X: Any, y: Any, reset: bool, sample_weight: Any = None) -> Data:
         labels = self._visible_names() if reset else (self._labels or [])[: self.n_features_in_]
-        data = self._units(X, reset, labels)
+        data = self._units(X, reset, labels, sample_weight)
         if not data.rows.kinds:
             data.rows.check()
         elif reason := self._why_binary():
@@ -237,8 +237,8 @@ class GenerativeEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Est
     def complete(self, X: Any, n_draws: int | None = None, random_state: RandomState = None) -> Any:
         """Fill each NaN from the rest of its row.
 
-        Bits in an array get P(unit = 1). A category gets its likeliest level, a real number its
-        mean, and a count its median.
+        Bits in an array get P(unit = 1). In a table, a category or a two-valued column gets its
+        likeliest level, and any other number its mean.
 
         Parameters
         ----------

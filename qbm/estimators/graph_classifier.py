@@ -17,7 +17,6 @@ from qbm.evaluation.solving import enumerates
 from qbm.ising import Array, Estimate, Graph
 from qbm.ising.networks import index_graph
 from qbm.models.conditioning import given_any_row
-from qbm.models.imputation import with_means
 from qbm.models.machine import Machine
 from qbm.samplers import Annealer, Sampler
 from qbm.support.errors import InputError, check_choice, check_count, check_flag, check_positive
@@ -158,17 +157,11 @@ class BoltzmannClassifier(MachineClassifier):
 
     def _scorer(self, state: State) -> Callable[[Array], Array]:
         machine, n_classes = Machine.from_state(state), len(self.classes_)
-        (clamp, exact), n_inputs = self._on_inputs(machine), self.scale_.shape[1]
+        clamp, exact = self._on_inputs(machine)
 
         def scores(inputs: Array) -> Array:
-            values = np.full((len(inputs), machine.n_visible), np.nan)
-            values[:, :n_inputs] = 2 * inputs - 1
-            if np.isnan(inputs).any():
-                values = with_means(machine, values)
             sampler = Sampling("exact" if exact else _VOTERS, stream(self.seed_, "votes"))
-            means = free_energy_and_grad(
-                machine, clamp, values[:, :n_inputs], sampler=sampler
-            ).means
+            means = free_energy_and_grad(machine, clamp, 2 * inputs - 1, sampler=sampler).means
             on = (1 + means[:, : self.n_copies * n_classes].astype(float)) / 2
             return np.log(on.reshape(len(on), -1, n_classes).mean(axis=1).clip(1e-6))
 

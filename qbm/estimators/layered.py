@@ -16,12 +16,13 @@ from qbm.estimators.recipes import Recipe
 from qbm.ising import Array, Graph, LayeredGraph, Problem
 from qbm.ising.bqm import variables
 from qbm.ising.networks import in_unit_order
-from qbm.models.imputation import with_means
+from qbm.models.imputation import fillings
 from qbm.models.machine import Machine, stack
 from qbm.models.network import recognition_layers, top_features
 from qbm.models.units import Units
 from qbm.samplers import SamplerLike
 from qbm.support.errors import InputError, check_choice, check_count
+from qbm.support.randomness import stream
 from qbm.support.state import State
 from qbm.training.objectives import DATA_PHASES, Generative
 from qbm.training.stages import Stage
@@ -45,7 +46,7 @@ def greedy_stage(
     recipe = replace(recipe, schedule=schedule, purpose=f"layer {len(rbms)}")
     layers = recognition_layers(rbms)
     if rbms:
-        rows = filled_rows(rbms[0], rows)
+        rows = filled_rows(rbms[0], rows, recipe.seed)
         means = np.sum(
             [shares @ top_features(layers, part) for part, shares in rows.parts()], axis=0
         )
@@ -60,11 +61,12 @@ def greedy_stage(
     return recipe.stage(initial, Generative(initial, recipe.sampler), rows, take)
 
 
-def filled_rows(rbm: Machine, rows: Rows) -> Rows:
-    """With the means that an RBM gives their missing cells, for the layers above it."""
+def filled_rows(rbm: Machine, rows: Rows, seed: int) -> Rows:
+    """With one draw of their missing cells from an RBM, for the layers above it."""
     if not rows.has_missing:
         return rows
-    filled = [(with_means(rbm, 2 * chunk - 1) + 1) / 2 for chunk in rows.chunks()]
+    rng = stream(seed, "filled rows")
+    filled = [fillings(rbm, chunk, 1, rng)[:, 0] for chunk in rows.chunks()]
     return Rows(np.concatenate(filled), None, rows.weights, rows.kinds)
 
 

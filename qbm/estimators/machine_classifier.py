@@ -9,8 +9,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from qbm.data.levels import Levels
 from qbm.data.rows import LabelledRows, Rows
-from qbm.estimators.classifiers import Classifier, Declared
-from qbm.estimators.reading import Data
+from qbm.estimators.classifiers import Classifier
+from qbm.estimators.reading import Data, Declared
 from qbm.estimators.recipes import Recipe
 from qbm.estimators.row_model import RowModel, check_same_size
 from qbm.ising import Array, Estimate, Graph

@@ -21,7 +21,7 @@ from qbm.support.errors import (
     check_positive,
 )
 from qbm.support.state import State
-from qbm.training.objectives import Discriminative, Generative, Objective, each_class, guessed
+from qbm.training.objectives import Discriminative, Generative, Objective, each_class
 
 
 @dataclass(eq=False, repr=False)
@@ -90,22 +90,17 @@ class RBMClassifier(MachineClassifier):
             return generative
         return Discriminative(labels, generative, self.generative_weight)
 
-    def _model_of_inputs(self) -> tuple[Machine, State]:
-        """Independent columns, whose means are all that a discriminative RBM knows of them."""
-        whole, n_inputs = self.machine_, self.scale_.shape[1]
+    def _model_of_inputs(self, state: State) -> Machine:
+        """A discriminative RBM knows only the columns' means, and takes them as independent."""
+        whole, n_inputs = Machine.from_state(state), self.scale_.shape[1]
+        if self.objective != "discriminative":
+            return whole
         means = np.append((whole.centre * whole.scales)[:n_inputs], 0.0)
         graph, fields = LayeredGraph((n_inputs, 1)), -np.arctanh(means.clip(-0.9999, 0.9999))
         machine = Machine.centred(graph, n_inputs, fields, np.zeros(n_inputs), means)
-        return machine.with_kinds(
-            self.encoding_.kinds if self.encoding_ else None, whole.floors
-        ), {}
+        return machine.with_kinds(self.encoding_.kinds if self.encoding_ else None, whole.floors)
 
     def _scorer(self, state: State) -> Callable[[Array], Array]:
-        machine, models_rows = Machine.from_state(state), self.objective != "discriminative"
+        machine = Machine.from_state(state)
         clamp = each_class(machine, len(self.classes_))
-
-        def scores(inputs: Array) -> Array:
-            values = guessed(machine, 2 * inputs - 1, models_rows)
-            return -free_energy_and_grad(machine, clamp, values).value
-
-        return scores
+        return lambda inputs: -free_energy_and_grad(machine, clamp, 2 * inputs - 1).value

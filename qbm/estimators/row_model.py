@@ -1,6 +1,6 @@
 """A fitted machine as a model of a user's rows. A classifier's is one with label columns."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ import dimod
 import numpy as np
 import pandas as pd
 
+from qbm.data.columns import Column
 from qbm.data.rows import Rows
 from qbm.estimators.base import Estimator
 from qbm.estimators.exchange import labelled_bqm
@@ -29,6 +30,8 @@ from qbm.support.randomness import RandomState, as_seed, stream
 from qbm.support.state import State, unnest
 
 MAX_SAMPLED_CELLS = 500_000_000
+_N_DRAWS_FOR_A_MEAN = 256
+_CELLS_AT_ONCE = 2**23
 
 
 def check_same_size(state: State, asked: Graph) -> None:
@@ -198,7 +201,7 @@ class RowModel:
         return self.inputs.as_given(table)
 
     def complete(self, X: Any, data: Data, n_draws: int | None, random_state: RandomState) -> Any:
-        rows, inputs, encoding = data.rows, self.inputs, self.encoding
+        rows, encoding = data.rows, self.encoding
         if n_draws is not None:
             most = MAX_SAMPLED_CELLS // (rows.n_rows * self.machine.graph.n_spins)
             check_count("n_draws", n_draws, high=most)
@@ -212,16 +215,45 @@ class RowModel:
 
         def filled(units: Array) -> Any:
             if encoding:
-                return inputs.as_given(
-                    encoding.fill(inputs.table(X), units, rng if n_draws else None)
-                )
+                return self._filled(X, lambda column, place: column.decode(units[:, place], rng))
             whole = given.copy() if n_draws else given
             whole[incomplete] = np.where(np.isnan(given[incomplete]), units, given[incomplete])
             return _typed_like(whole, rows.matrix)
 
         if n_draws:
             return [filled(self._drawn_units(spins, rng)) for spins in draws.swapaxes(0, 1)]
-        return filled(self._unscaled(means[:, : self.width]))
+        units = self._unscaled(means[:, : self.width])
+        if not encoding:
+            return filled(units)
+        nonlinear = self._nonlinear_means(known, seed)
+        return self._filled(
+            X, lambda c, place: c.expected(units[:, place]) if c.is_linear else nonlinear[c.name]
+        )
+
+    def _filled(self, X: Any, values: Callable[[Column, slice], Array]) -> Any:
+        assert self.encoding
+        return self.inputs.as_given(self.encoding.fill(self.inputs.table(X), values))
+
+    def _nonlinear_means(self, known: Array, seed: int) -> dict[str, Array]:
+        """Of the missing cells whose means do not follow from their units'.
+
+        Each is exact given the hidden units, and averaged over draws of those.
+        """
+        assert self.encoding
+        machine, used = self.machine, [pair for pair in self.encoding.used if not pair[0].is_linear]
+        found = {column.name: np.full(len(known), np.nan) for column, _ in used}
+        rows = np.flatnonzero(np.isnan(known[:, [place.start for _, place in used]]).any(axis=1))
+        step = max(_CELLS_AT_ONCE // (_N_DRAWS_FOR_A_MEAN * machine.graph.n_spins), 1)
+        for part in np.split(rows, range(step, len(rows), step)) if len(rows) else ():
+            with working("Completing"):
+                draws = self.questions.complete(known[part], _N_DRAWS_FOR_A_MEAN, seed)[1]
+            spins, visible = draws.reshape(1, -1, draws.shape[2]), np.arange(machine.n_visible)
+            means = machine.visible_kinds.means(machine.problem.local_fields(spins, visible)[0])
+            units = (1 + means * machine.scales[visible]) / 2
+            for column, place in used:
+                each = column.expected(units[:, place], machine.scales[place.stop - 1])
+                found[column.name][part] = each.reshape(len(part), -1).mean(axis=1)
+        return found
 
     # dimod.
 

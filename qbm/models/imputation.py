@@ -14,6 +14,7 @@ from qbm.ising.graph import as_slice, sampling_precision
 from qbm.ising.kinds import padded
 from qbm.models.machine import Machine
 
+N_FILLINGS = 16  # of a row, in training and validation
 _N_MEAN_STEPS = 10
 _N_SWAPS = 4
 _SWEEPS_BETWEEN = 2
@@ -69,6 +70,30 @@ def with_draws(machine: Machine, values: Array, rng: np.random.Generator) -> Arr
         chosen = (totals > rng.random((len(totals), 1)) * totals[:, -1:]).argmax(axis=1)
         spins = _swept(machine, seen, np.where(free, donors[chosen], seen), _SWEEPS_BETWEEN, rng)
     return _values(machine, spins, values)
+
+
+def fillings(machine: Machine, rows: Array, n_draws: int, rng: np.random.Generator) -> Array:
+    """(rows, n_draws, width): copies of the first visible units' `rows`, with each NaN drawn.
+
+    Both are in the units of the data, where a bit is 0 or 1. Any further visible units are free.
+    """
+    (n_rows, width), step = rows.shape, max(_MOST_DONORS // n_draws, 64)
+    filled = np.empty((n_rows, n_draws, width), np.float32)
+    for first in range(0, n_rows, step):
+        part = rows[first : first + step]
+        values = np.full((len(part) * n_draws, machine.n_visible), np.nan, np.float32)
+        values[:, :width] = 2 * part.repeat(n_draws, axis=0) - 1
+        drawn = with_draws(machine, values, rng)[:, :width]
+        filled[first : first + step] = ((drawn + 1) / 2).reshape(len(part), n_draws, width)
+    return filled
+
+
+def given_class(filled: Array, log_p: Array, rng: np.random.Generator) -> Array:
+    """One of each row's fillings, chosen by how likely each makes its class, as `log_p` says.
+
+    At such a filling, the gradient of ln P(class | row) is on average that given the seen cells.
+    """
+    return filled[np.arange(len(filled)), (log_p + rng.gumbel(size=log_p.shape)).argmax(axis=1)]
 
 
 def _seen_spins(machine: Machine, values: Array, dtype: Any) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from qbm.core import EachChoice, FreeEnergies, Gradient, Sampling, free_energy_and_grad
 from qbm.evaluation.solving import enumerates
@@ -12,7 +12,7 @@ from qbm.ising import Array, Moments
 from qbm.ising.ensemble import draw_spins
 from qbm.ising.spectrum import likelihood_derivatives
 from qbm.models.conditioning import given_any_row, unconditioned
-from qbm.models.imputation import with_draws, with_means
+from qbm.models.imputation import N_FILLINGS, given_class, with_draws
 from qbm.models.machine import Machine
 from qbm.montecarlo import Target
 from qbm.samplers import Gibbs, Limits, Population, QuantumAnnealer, Sampler
@@ -197,25 +197,13 @@ def each_class(machine: Machine, n_classes: int) -> EachChoice:
     return EachChoice(machine.graph, range(n_inputs), range(n_inputs, machine.n_visible))
 
 
-def guessed(machine: Machine, inputs: Array, models_rows: bool) -> Array:
-    """A classifier's inputs, with means for missing values. The class has no part in those.
-
-    They are the means given the seen cells, or the columns' own if it has no model of rows.
-    """
-    if not np.isnan(inputs).any():
-        return inputs
-    n_inputs = inputs.shape[1]
-    if not models_rows:
-        return np.where(np.isnan(inputs), (machine.centre * machine.scales)[:n_inputs], inputs)
-    rows = np.pad(inputs, ((0, 0), (0, machine.n_visible - n_inputs)), constant_values=np.nan)
-    return with_means(machine, rows)[:, :n_inputs]
-
-
 @dataclass(frozen=True)
 class Discriminative:
     """-ln P(class | input) = F(clamped to input and label) - F(clamped to the input), exactly.
 
-    With `generative`, `weight` times its loss is added: Larochelle and Bengio's hybrid.
+    With `generative`, `weight` times its loss is added: Larochelle and Bengio's hybrid. Missing
+    inputs are drawn given the class: from the machine or, if it is no model of rows, as independent
+    columns.
     """
 
     labels: EachChoice
@@ -228,14 +216,26 @@ class Discriminative:
     def goal(self, machine: Machine, visible: Array, rng: np.random.Generator) -> Moments | None:
         if self.generative is None:
             return None
+        visible = self._drawn(machine, visible, rng)
         means, pairs = self.generative.goal(machine, visible, rng)
         own = self._own_gradient(machine, visible)
         return Moments(means + own.fields / self.weight, pairs + own.couplings / self.weight)
 
+    def _drawn(self, machine: Machine, visible: Array, rng: np.random.Generator) -> Array:
+        if self.generative or not np.isnan(visible).any():
+            return with_draws(machine, visible, rng)
+        n_inputs, kinds = self.labels.n_values, machine.visible_kinds
+        fields = kinds.fields_for((machine.centre * machine.scales)[: machine.n_visible])
+        draws = kinds.draw(np.tile(fields, (len(visible), N_FILLINGS, 1)), rng)
+        filled = np.where(np.isnan(visible[:, None]), draws, visible[:, None]).astype(visible.dtype)
+        inputs = filled[..., :n_inputs].reshape(-1, n_inputs)
+        log_p = log_softmax(-free_energy_and_grad(machine, self.labels, inputs).value, axis=1)
+        truth = filled[..., n_inputs:] > 0
+        return given_class(filled, log_p[truth.reshape(log_p.shape)].reshape(-1, N_FILLINGS), rng)
+
     def _own_gradient(self, machine: Machine, visible: Array) -> Gradient:
         inputs, label = np.split(visible, [self.labels.n_values], axis=1)
-        inputs, truth = guessed(machine, inputs, self.generative is not None), (label + 1) / 2
-        found = free_energy_and_grad(machine, self.labels, inputs)
+        found, truth = free_energy_and_grad(machine, self.labels, inputs), (label + 1) / 2
         gradient = found.grad((truth - softmax(-found.value, axis=1)) / len(visible))
         hidden = np.einsum("rc,rch->h", truth, found.means) / len(visible)
         seen = (
@@ -246,6 +246,7 @@ class Discriminative:
     def gradient(
         self, machine: Machine, visible: Array, state: State, rng: np.random.Generator
     ) -> tuple[Gradient, State]:
+        visible = self._drawn(machine, visible, rng)
         gradient = self._own_gradient(machine, visible)
         if self.generative is None:
             return gradient, state

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from qbm.data.rows import Rows
 from qbm.ising import Array
 from qbm.support.progress import progress_bar
 from qbm.support.state import State
@@ -24,15 +25,25 @@ _PATIENCE = 2
 _CLEARLY = 0.05  # as a share of the best score, or in nats if that is less
 
 
-def held_out_rows(
-    counted: Array, classes: Array | None, most: int, rng: np.random.Generator
+def held_out_weights(
+    rows: Rows, classes: Array | None, most: int, rng: np.random.Generator
 ) -> Array:
-    """A fifth of the rows that are `counted` (n_rows,), or `most`, with each class in its share."""
-    order = rng.permutation(np.flatnonzero(counted))
+    """How much of each row's weight to hold out: a fifth of all, on up to about `most` rows.
+
+    Repeats are held out one by one, as they would be if each were a row. Other rows go whole, with
+    each class in its share.
+    """
+    weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
+    if rows.has_repeats and weights.max() > 1:
+        share = 1 / _ONE_IN if rows.n_rows <= most else min(1 / _ONE_IN, most / weights.sum())
+        while not 0 < (out := rng.binomial(weights.astype(np.int64), share)).sum() < weights.sum():
+            pass
+        return out.astype(float)
+    order = rng.permutation(rows.n_rows)
     if classes is not None:
         order = order[np.argsort(classes[order], kind="stable")]
     step = max(_ONE_IN, len(order) // most)
-    return order[step - 1 :: step]
+    return weights * np.isin(np.arange(rows.n_rows), order[step - 1 :: step])
 
 
 def noise(scores: list[float], n_held_out: int, classifies: bool) -> float:

@@ -117,4 +117,5 @@ def test_filling_keeps_the_types_of_columns():
         {"day": pd.to_datetime(["2026-01-01", "2026-02-01"] * 2), "n": pd.array([1, 5, 9, 9])}
     )
     encoding = Encoding.learn(table)
-    assert encoding.fill(table.mask(np.eye(4, 2, dtype=bool)), encoding.encode(table)).equals(table)
+    holed, units = table.mask(np.eye(4, 2, dtype=bool)), encoding.encode(table)
+    assert encoding.fill(holed, lambda column, place: column.decode(units[:, place])).equals(table)

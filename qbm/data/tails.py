@@ -1,0 +1,102 @@
+"""What keeps a column's tails from setting the scale of its Gaussian unit.
+
+A heavy tail is part of the column, and a monotone warp draws it in. A wild cell is not, and stays
+far from the others under the warp that suits them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qbm.data.tally import Tally
+from qbm.ising import Array
+
+_MOST_WILD = 0.02  # of a column's weight, on each side
+_WILD = 2.0  # widths of the rest: for a normal column, ten standard deviations from its mean
+_FEWEST_VALUES = 10  # distinct ones, from which to tell what is usual
+_HEAVY = 6.0  # kurtosis: 3 for a normal column, and 9 for an exponential one
+# In nats per cell. A warp bends the linear relations between columns, so it must earn its place.
+_GAIN, _GAIN_IF_HEAVY = 1.0, 0.1
+_MOST_JUDGED = 1024  # values, by which warps are compared
+
+
+class Warp(NamedTuple):
+    """asinh((x - shift) / knee), which is a logarithm well away from `shift`; without a knee, x."""
+
+    shift: float = 0.0
+    knee: float = 0.0
+
+    def __call__(self, numbers: Array) -> Array:
+        return np.arcsinh((numbers - self.shift) / self.knee) if self.knee else numbers
+
+    def log_slope(self, numbers: Array) -> Array:
+        return -np.log(np.hypot(numbers - self.shift, self.knee)) if self.knee else 0 * numbers
+
+    def mean_before(self, means: Array, spread: float = 0.0) -> Array:
+        """Of the numbers whose warps are normal. Without a spread, this is the inverse."""
+        if not self.knee:
+            return means
+        return self.shift + self.knee * np.sinh(means) * np.exp(spread**2 / 2)
+
+    def of(self, tally: Tally) -> Tally:
+        return Tally(self(tally.values), tally.counts)
+
+
+def _candidates(tally: Tally) -> list[Warp]:
+    """For a long tail on the right, on the left, and on both sides."""
+    low, high, middle = float(tally.values[0]), float(tally.values[-1]), tally.median
+    warps = [Warp(0.0, low / 10)] * (low > 0)
+    for end in (low, high):
+        reach = abs(middle - end) or abs(tally.mean - end)
+        warps += [Warp(end, share * reach) for share in (1, 0.3, 0.1, 0.03)]
+    width = tally.quantile(0.75) - tally.quantile(0.25)
+    return warps + [Warp(middle, share * width) for share in (2, 1, 0.5)]
+
+
+def _best_warp(tally: Tally, least_gain: float, only_logarithm: bool = False) -> Warp:
+    """By the log-likelihood of a normal distribution for the warped values."""
+    if len(tally.values) < 3:
+        return Warp()
+    if (step := len(tally.values) // _MOST_JUDGED) > 1:
+        starts = np.arange(0, len(tally.values), step)
+        counts = np.add.reduceat(tally.counts, starts)
+        means = np.add.reduceat(tally.values * tally.counts, starts) / counts
+        judged = Tally(means, counts)
+    else:
+        judged = tally
+
+    def fit(warp: Warp) -> float:
+        gain = judged.average(warp.log_slope(judged.values))
+        cost = least_gain * bool(warp.knee) + _GAIN_IF_HEAVY / 2 * bool(warp.shift)
+        return gain - np.log(warp.of(judged).spread or np.inf) - cost
+
+    return max(
+        [Warp(), *(w for w in _candidates(tally) if not (only_logarithm and w.shift))], key=fit
+    )
+
+
+def warp_for(tally: Tally, is_eager: bool) -> Warp:
+    """One that `is_eager` takes a logarithm for any gain."""
+    deviations = (tally.values - tally.mean) / (tally.spread or 1)
+    if tally.average(deviations**4) > _HEAVY:
+        return _best_warp(tally, 0.0 if is_eager else _GAIN_IF_HEAVY)
+    if tally.values[0] <= 0:
+        return Warp()
+    return _best_warp(tally, 0.0 if is_eager else _GAIN, only_logarithm=True)
+
+
+def without_wild(tally: Tally) -> Tally:
+    share = max(_MOST_WILD, 1.5 / tally.counts.sum())
+    low, high = tally.quantile(min(share, 0.5)), tally.quantile(max(1 - share, 0.5) - 1e-12)
+    inner = tally.only((tally.values >= low) & (tally.values <= high))
+    is_far = _are_far(tally.values, low, high)
+    if len(inner.values) < _FEWEST_VALUES or not is_far.any():
+        return tally
+    warp = _best_warp(inner, _GAIN_IF_HEAVY)
+    is_wild = _are_far(warp(tally.values), *warp(np.array([low, high])))
+    # A logarithm makes much of a small step to the wrong side of its knee.
+    return tally.only(~(is_wild & is_far))
+
+
+def _are_far(values: Array, low: float, high: float) -> Array:
+    return np.abs(values - values.clip(low, high)) > _WILD * (high - low)
