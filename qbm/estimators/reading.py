@@ -47,7 +47,7 @@ def without_weightless(
     weights = split_weights(X, features)[1] if sample_weight is None else sample_weight
     if weights is None:
         return X, y, None
-    kept = np.flatnonzero(checked_weights(weights, np.size(weights)))
+    kept = np.flatnonzero(np.asarray(checked_weights(weights, np.size(weights))))
     labels, classes = y if isinstance(y, Declared) else (y, None)
     if len(kept) == np.size(weights):
         return X, y, sample_weight

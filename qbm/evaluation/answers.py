@@ -127,7 +127,7 @@ def annealed_log_z(
     n_sweeps: int | None = effort.fixed or effort.first
     wells = None
     if effort.search_seconds and is_frozen(path, run.centres[0], run.cool(12).log_z[0]):
-        floors = run.admit(deep_states(path, effort.search_seconds, rng))
+        floors = run.admit(deep_states(path, run.centres[0], effort.search_seconds, rng))
         wells = None if problem.gamma else Wells(path.target, floors, rng)
     while n_sweeps:
         has_failed = not all(estimate.converged for estimate in found.values())

@@ -51,18 +51,24 @@ def is_frozen(path: Path, spins: Array, log_z: float) -> bool:
     return bool((1 + _FROZEN) * _log_weights(path, spins).max() > log_z)
 
 
-def deep_states(path: Path, seconds: float, rng: np.random.Generator) -> Array:
+def deep_states(path: Path, quenched: Array, seconds: float, rng: np.random.Generator) -> Array:
     """The ends (n, n_spins) of independent anneals of one row, lowest first.
 
     Resampling would abandon a chain that is on its way into a narrow well, so there is none. The
     anneals grow until a quarter of them end equally low, or until they would take over `seconds`.
+    They stop early where two lengths beat none of the states `quenched`: that is no glass.
     """
-    found = []
+    target, found = _classical(path), list[Array]()
+
+    def deepest(spins: Array) -> float:
+        return target.weigh(spins[:, None, target.retained]).log_p.max()
+
     for n_sweeps in _DEEP_SWEEPS:
         fractions = ramp(path.problem, n_sweeps)
         found.append(path.advance(path.hot(_N_DEEP, rng), fractions, rng)[0][0, :, 0])
         best = _log_weights(path, np.concatenate(found)).max()
         is_easy = np.mean(_log_weights(path, found[-1]) > best - 1) > 0.25
+        is_easy |= len(found) == 2 and deepest(np.concatenate(found)) < deepest(quenched) + 1
         if is_easy or 4 * n_sweeps * path.cost(_N_DEEP) > 1e9 * seconds:
             break
     ends = np.concatenate(found)

@@ -38,7 +38,7 @@ def test_a_planted_well_is_found_and_weighed():
 
 
 def test_a_known_state_serves_where_the_search_fails(monkeypatch):
-    monkeypatch.setattr(answers, "deep_states", lambda path, _, rng: path.hot(8, rng)[0, :, 0])
+    monkeypatch.setattr(answers, "deep_states", lambda path, _, __, rng: path.hot(8, rng)[0, :, 0])
     bqm = wishart(200).change_vartype("BINARY", inplace=False)
     at_most = bqm.energy([1] * 200) - np.log(2) / 5
     found = qbm.free_energy(bqm, 5.0, random_state=0, near=dict.fromkeys(range(200), 1))
