@@ -46,7 +46,7 @@ def fit(way, data, topology, sampler, n_hidden, seed):
         last = model.set_params(random_state=seed).fit(rows.train).history_.iloc[-1]
     found = model.log_likelihood(rows.test)
     row = {"log_likelihood": found.value, "converged": found.converged}
-    row |= {name: last[name] for name in ("update", "qpu_seconds", "moment_miss")}
+    row |= {name: last[name] for name in ("update", "qpu_seconds", "final_check", "moment_miss")}
     if way == "proposals":
         row["accepted"] = last["anneal_accepted"] / last["anneal_proposals"]
         row["without_device"] = model.control().fit(rows.train).score(rows.test)

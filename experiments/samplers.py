@@ -105,7 +105,7 @@ def train(data, sampler, budget, amount, rates, seed, n_seeds):
         model = fit(split.train, n_updates, rate, own_seed)
         found = {"log_likelihood": model.log_likelihood(split.test, "exact").value}
         last = model.history_.iloc[-1]
-        found |= {"statistics": last["statistics"], "moment_miss": last["moment_miss"]}
+        found |= {name: last[name] for name in ("statistics", "final_check", "moment_miss")}
         found["anneals_accepted"] = last.get("anneal_accepted", np.nan) / last.get(
             "anneal_proposals", 1
         )

@@ -20,6 +20,7 @@ MAX_LEVELS = 100
 N_BINS = 8
 _BINS_OF_COUNTS = 16
 _LEAST_NOISE = 0.02  # of a Gaussian unit, as a share of its column's spread
+_LEAST_INPUT_NOISE = 0.3  # the same in a classifier
 _LEAST_WHOLE_NOISE = 2.0  # or rounding would change the distribution that is scored
 _MANY_ZEROS = 0.05
 _PAST_THE_RANGE = 0.5  # spreads, to the fence at which further numbers stop
@@ -107,15 +108,17 @@ def _numeric(name: str, tally: Tally, numbers: str, n_bins: int) -> Column:
     zeros = bool(usual.counts[values == 0].sum() >= max(_MANY_ZEROS * usual.counts.sum(), 3))
     others = usual.only(values != 0) if zeros else usual
     own = {"zeros": zeros} | ({} if others.spread else {"spread": usual.spread})
-    return _real(name, others, warp_for(others, is_eager=zeros), has_wild, facts | own)
+    return _real(name, others, warp_for(others, _LEAST_NOISE, zeros), has_wild, facts | own)
 
 
 def _for_a_classifier(name: str, tally: Tally, facts: dict[str, Any]) -> Column:
     """Any number may come later, and a column that hardly varies must not then drown the others."""
-    warp = warp_for(tally, is_eager=False)
+    warp = warp_for(tally, _LEAST_INPUT_NOISE)
     warped = warp.of(tally)
     spread = max(warped.spread, np.ptp(warped.values) / 10) or max(abs(tally.mean), 1)
-    return _real(name, tally, warp, True, facts | {"floor": 0.3, "spread": float(spread)})
+    return _real(
+        name, tally, warp, True, facts | {"floor": _LEAST_INPUT_NOISE, "spread": float(spread)}
+    )
 
 
 def _real(name: str, tally: Tally, warp: Warp, is_fenced: bool, facts: dict[str, Any]) -> Column:

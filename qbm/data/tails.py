@@ -7,6 +7,7 @@ far from the others under the warp that suits them.
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import entr
 
 from qbm.data.tally import Tally
 from qbm.ising import Array
@@ -17,6 +18,7 @@ _FEWEST_VALUES = 10  # distinct ones, from which to tell what is usual
 _HEAVY = 6.0  # kurtosis: 3 for a normal column, and 9 for an exponential one
 # In nats per cell. A warp bends the linear relations between columns, so it must earn its place.
 _GAIN, _GAIN_IF_HEAVY = 1.0, 0.1
+_COST_OF_A_SHIFT = 0.05  # so that a near tie goes to the plain logarithm
 _MOST_JUDGED = 1024  # values, by which warps are compared
 
 
@@ -42,47 +44,59 @@ class Warp(NamedTuple):
         return Tally(self(tally.values), tally.counts)
 
 
+def _logarithm(tally: Tally) -> list[Warp]:
+    return [Warp(0.0, float(tally.values[0]) / 10)] if tally.values[0] > 0 else []
+
+
 def _candidates(tally: Tally) -> list[Warp]:
     """For a long tail on the right, on the left, and on both sides."""
     low, high, middle = float(tally.values[0]), float(tally.values[-1]), tally.median
-    warps = [Warp(0.0, low / 10)] * (low > 0)
+    warps = _logarithm(tally)
     for end in (low, high):
         reach = abs(middle - end) or abs(tally.mean - end)
         warps += [Warp(end, share * reach) for share in (1, 0.3, 0.1, 0.03)]
     width = tally.quantile(0.75) - tally.quantile(0.25)
-    return warps + [Warp(middle, share * width) for share in (2, 1, 0.5)]
+    warps += [Warp(middle, share * width) for share in (2, 1, 0.5)]
+    return [warp for warp in warps if warp.knee]
 
 
-def _best_warp(tally: Tally, least_gain: float, only_logarithm: bool = False) -> Warp:
-    """By the log-likelihood of a normal distribution for the warped values."""
-    if len(tally.values) < 3:
+def _fit_of_two_modes(tally: Tally, floor: float) -> float:
+    """The same measure as a warp's `fit`, for the best two normal modes of one spread."""
+    shares, spread = tally.counts / tally.counts.sum(), tally.spread
+    below = shares.cumsum()[:-1].clip(1e-12, 1 - 1e-12)
+    sums = (shares * (tally.values - tally.mean) / spread).cumsum()[:-1]
+    within = (1 - sums**2 / (below * (1 - below))).clip(floor**2)
+    return float(np.max(-np.log(within) / 2 - entr(below) - entr(1 - below)) - np.log(spread))
+
+
+def _best_warp(tally: Tally, warps: list[Warp], least_gain: float, floor: float = 1.0) -> Warp:
+    """By the log-likelihood of a normal distribution for the warped values, if any gains enough.
+
+    A small, far mode is no tail: a hidden unit can hold it, with a noise over `floor`.
+    """
+    if len(tally.values) < 3 or not warps:
         return Warp()
     if (step := len(tally.values) // _MOST_JUDGED) > 1:
         starts = np.arange(0, len(tally.values), step)
         counts = np.add.reduceat(tally.counts, starts)
-        means = np.add.reduceat(tally.values * tally.counts, starts) / counts
-        judged = Tally(means, counts)
-    else:
-        judged = tally
+        tally = Tally(np.add.reduceat(tally.values * tally.counts, starts) / counts, counts)
 
     def fit(warp: Warp) -> float:
-        gain = judged.average(warp.log_slope(judged.values))
-        cost = least_gain * bool(warp.knee) + _GAIN_IF_HEAVY / 2 * bool(warp.shift)
-        return gain - np.log(warp.of(judged).spread or np.inf) - cost
+        slopes = tally.average(warp.log_slope(tally.values))
+        return (
+            slopes - np.log(warp.of(tally).spread or np.inf) - _COST_OF_A_SHIFT * bool(warp.shift)
+        )
 
-    return max(
-        [Warp(), *(w for w in _candidates(tally) if not (only_logarithm and w.shift))], key=fit
-    )
+    best, unwarped = max(warps, key=fit), max(fit(Warp()), _fit_of_two_modes(tally, floor))
+    return best if fit(best) > unwarped + least_gain else Warp()
 
 
-def warp_for(tally: Tally, is_eager: bool) -> Warp:
-    """One that `is_eager` takes a logarithm for any gain."""
+def warp_for(tally: Tally, floor: float, is_eager: bool = False) -> Warp:
+    """For a unit whose least noise is `floor`. One that `is_eager` takes a warp for any gain."""
     deviations = (tally.values - tally.mean) / (tally.spread or 1)
     if tally.average(deviations**4) > _HEAVY:
-        return _best_warp(tally, 0.0 if is_eager else _GAIN_IF_HEAVY)
-    if tally.values[0] <= 0:
-        return Warp()
-    return _best_warp(tally, 0.0 if is_eager else _GAIN, only_logarithm=True)
+        return _best_warp(tally, _candidates(tally), 0 if is_eager else _GAIN_IF_HEAVY, floor)
+    return _best_warp(tally, _logarithm(tally), 0 if is_eager else _GAIN)
 
 
 def without_wild(tally: Tally) -> Tally:
@@ -92,7 +106,7 @@ def without_wild(tally: Tally) -> Tally:
     is_far = _are_far(tally.values, low, high)
     if len(inner.values) < _FEWEST_VALUES or not is_far.any():
         return tally
-    warp = _best_warp(inner, _GAIN_IF_HEAVY)
+    warp = _best_warp(inner, _candidates(inner), _GAIN_IF_HEAVY)
     is_wild = _are_far(warp(tally.values), *warp(np.array([low, high])))
     # A logarithm makes much of a small step to the wrong side of its knee.
     return tally.only(~(is_wild & is_far))

@@ -47,9 +47,10 @@ def without_weightless(
     weights = split_weights(X, features)[1] if sample_weight is None else sample_weight
     if weights is None:
         return X, y, None
-    kept = np.flatnonzero(np.asarray(checked_weights(weights, np.size(weights))))
+    weights = np.asarray(weights)
+    kept = np.flatnonzero(np.asarray(checked_weights(weights, weights.size)))
     labels, classes = y if isinstance(y, Declared) else (y, None)
-    if len(kept) == np.size(weights):
+    if len(kept) == weights.size:
         return X, y, sample_weight
     try:
         X, labels, weights = (

@@ -31,7 +31,8 @@ _MOST_CENTRES = 128  # of each kind
 _MOST_COLD_CHAINS = 512
 _MOST_GIVEN = 2048
 _LENIENCE = 2.0  # a state's weight says little of its basin's, so higher ones start chains too
-_CLEARLY_HIGHER = 0.2
+_CLEARLY_HIGHER = 0.2  # in ln Z
+_COLLAPSED = 0.3  # a variance at which three anneals hold the weight, and ln Z is luck
 _SWEEPS_PER_BLOCK = 3  # about what one costs
 
 
@@ -203,7 +204,8 @@ class PopulationAnnealing:
         if may_help and self.from_groups is None and path.sweeper.can_collapse:
             other = self._cool_from_groups(n_sweeps)
             first, second = (c.log_z - np.sqrt(c.variance) for c in (cooled, other))
-            self.from_groups = bool(np.mean(second - first) > _CLEARLY_HIGHER)
+            is_higher = np.mean(second - first) > _CLEARLY_HIGHER
+            self.from_groups = bool(is_higher and other.variance.mean() < _COLLAPSED)
             return other if self.from_groups else cooled
         return cooled
 

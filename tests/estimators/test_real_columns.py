@@ -70,10 +70,11 @@ def test_a_warped_or_fenced_density_sums_to_one(tail, rng):
 
 
 def test_a_large_far_cluster_and_a_sparse_column_are_not_wild(rng):
-    cluster = rng.normal(size=1000) + 100 * (np.arange(1000) < 50)
+    cluster = rng.normal(size=1000) + 30 * (np.arange(1000) < 50)
     sparse = np.where(np.arange(1000) < 10, rng.normal(50, 1, 1000), 0)
     table = pd.DataFrame({"cluster": cluster, "sparse": sparse})
     encoding = Encoding.learn(table)
+    assert encoding.columns[0].rule() == "a Gaussian unit"
     assert encoding.decode(encoding.encode(table)).to_numpy() == pytest.approx(table.to_numpy())
 
 

@@ -62,7 +62,7 @@ def test_chains_start_where_they_are_told(rng):
 
 def rounded(problem, rng):
     """The couplings that the tables hold, as the sweeps of each layer see them."""
-    squares, unit = tables._squares(problem, tables._plan(problem.graph), True, rng)
+    squares, unit = tables._squares(problem, tables._plan(problem.graph, False), True, rng)
     (a, b), (n_a, n_b) = problem.graph.sizes, (-(-size // 32) for size in problem.graph.sizes)
     up = squares[: n_a * n_b].reshape(n_b, n_a, 32, 32).transpose(1, 2, 0, 3)
     down = squares[n_a * n_b : -1].reshape(n_a, n_b, 32, 32).transpose(0, 3, 1, 2)
