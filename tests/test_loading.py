@@ -224,6 +224,29 @@ def test_stored_files_of_format_4_open(tmp_path):
     assert run.resume(PATTERNS).score(PATTERNS) > expected["checkpoint"] + 0.2
 
 
+TAILED = MIXED[["real", "count"]].assign(
+    wild=np.where(STEPS == 5, -999, np.cos(STEPS)), skewed=-np.exp(STEPS**2 / 70)
+)
+
+
+@pytest.mark.filterwarnings("ignore:.*far outside")
+def test_stored_warps_fences_and_means_open():
+    folder = FIXTURES.with_name("format-4")
+    expected, model = (
+        json.loads((folder / "tails.json").read_text()),
+        qbm.load(folder / "tails.qbm"),
+    )
+    assert "asinh" in str(model.encoding_) and "stops at" in str(model.encoding_)
+    assert model.score_samples(TAILED) == pytest.approx(expected["scores"])
+    completed = model.complete(TAILED.assign(count=np.nan))
+    assert completed["count"].tolist() == pytest.approx(expected["counts"], abs=1e-5)
+
+
+def test_a_model_of_format_3_still_completes_a_count_by_its_median():
+    model = qbm.load(FIXTURES.with_name("format-3") / "model.qbm")
+    assert set(model.complete(MIXED.assign(count=np.nan))["count"]) <= {0, 1, 2, 3, 4}
+
+
 def test_a_graph_of_format_1_keeps_the_order_of_its_columns():
     model = qbm.load(FIXTURES / "resumed/graph.qbm")
     assert list(model.to_bqm().variables) == model.visible == [2, 0, 3, 1]

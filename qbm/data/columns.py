@@ -294,7 +294,12 @@ class Real(Column):
     def rule(self) -> str:
         unit, (shift, knee) = "a Gaussian unit", self._warp
         if knee:
-            unit += f" for asinh((x {-shift:+.3g}) / {knee:.3g})" if shift else " for its logarithm"
+            is_logarithm = not shift and self.facts["mean"] > 1
+            unit += (
+                " for its logarithm"
+                if is_logarithm
+                else f" for asinh((x {-shift:+.3g}) / {knee:.3g})"
+            )
         if "fence" in self.facts:
             low, high = self._numbers_at(np.array(self.facts["fence"]))
             unit += f", which stops at {low:.6g} and {high:.6g}"

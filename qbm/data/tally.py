@@ -30,7 +30,8 @@ class Tally(NamedTuple):
 
     @property
     def spread(self) -> float:
-        return self.average((self.values - self.mean) ** 2) ** 0.5 if len(self.values) > 1 else 0.0
+        width = float(self.values[-1] - self.values[0])  # which keeps the squares in range
+        return width and width * self.average(((self.values - self.mean) / width) ** 2) ** 0.5
 
     def quantile(self, share: float) -> Any:
         totals = self.counts.cumsum()

@@ -48,7 +48,7 @@ def without_weightless(
     if weights is None:
         return X, y, None
     weights = np.asarray(weights)
-    kept = np.flatnonzero(np.asarray(checked_weights(weights, weights.size)))
+    kept = np.flatnonzero(np.asarray(checked_weights(weights, len(np.atleast_1d(weights)))))
     labels, classes = y if isinstance(y, Declared) else (y, None)
     if len(kept) == weights.size:
         return X, y, sample_weight

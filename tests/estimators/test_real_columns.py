@@ -39,6 +39,16 @@ def test_one_wild_cell_harms_one_row_of_a_classifier(model, wild, rng):
         assert model.set_params(**QUICK).fit(X, y).score(X, y) > 0.995
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside")
+@pytest.mark.parametrize("n_levels", [2, 5])
+@pytest.mark.parametrize("share", [0.001, 0.05])
+def test_a_sentinel_does_not_crush_a_column_of_few_values(n_levels, share, rng):
+    ratings = rng.integers(n_levels, size=1000)
+    X, y = pd.DataFrame({"rating": ratings, "other": rng.normal(size=1000)}), ratings > 0
+    X.iloc[: (n := round(1000 * share)), 0] = -999
+    assert qbm.RBMClassifier(8, **QUICK).fit(X, y).score(X[n:], y[n:]) > 0.99
+
+
 @pytest.mark.parametrize(("whole", "wild"), [(False, -999), (True, -999), (True, 99_999)])
 def test_one_wild_cell_harms_one_row_of_a_model(whole, wild, rng):
     clean = pd.DataFrame(rng.normal(50, 10, (1000, 1)) + rng.normal(0, 5, (1000, 2)))
