@@ -338,7 +338,7 @@ class Real(Column):
             f" rows, such as row {cells.index[far.argmax()]} in column {self.name!r}, which has"
             f" {numbers[far.argmax()]:g}."
         )
-        if far.mean() > 0.5:
+        if np.mean(far & (numbers != numbers.clip(*self.facts["range"]))) > 0.5:
             raise InputError(f"{cause} Give them the units and scaling that training had.")
         effect = "They count as the nearest end of that range. Write NaN for a missing value."
         warnings.warn(f"{cause} {effect}", stacklevel=4)

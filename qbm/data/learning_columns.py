@@ -10,7 +10,7 @@ import pandas as pd
 
 from qbm.data.columns import Binned, Categorical, Column, Constant, Count, Real
 from qbm.data.levels import says_yes_or_no, spelling, truth
-from qbm.data.tails import Warp, warp_for, without_wild
+from qbm.data.tails import Warp, warp_for, without_sentinel, without_wild
 from qbm.data.tally import Tally
 from qbm.data.weights import n_observations
 from qbm.ising import Array
@@ -94,7 +94,7 @@ def _numeric(name: str, tally: Tally, numbers: str, n_bins: int) -> Column:
     usual = without_wild(every)
     has_wild, values = len(usual.values) < len(every.values), usual.values
     if numbers == "plain":
-        return _for_a_classifier(name, usual, facts)
+        return _for_a_classifier(name, without_sentinel(usual), facts)
     whole = largest < 2**53 and not (values % 1).any()
     if len(values) == 1 and not whole:
         return _binned(name, [usual], "bins", facts)

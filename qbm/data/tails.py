@@ -14,6 +14,7 @@ from qbm.ising import Array
 
 _MOST_WILD = 0.02  # of a column's weight, on each side
 _WILD = 2.0  # widths of the rest: for a normal column, ten standard deviations from its mean
+_SENTINEL = 11.0
 _FEWEST_VALUES = 10  # distinct ones, from which to tell what is usual
 _HEAVY = 6.0  # kurtosis: 3 for a normal column, and 9 for an exponential one
 # In nats per cell. A warp bends the linear relations between columns, so it must earn its place.
@@ -110,6 +111,20 @@ def without_wild(tally: Tally) -> Tally:
     is_wild = _are_far(warp(tally.values), *warp(np.array([low, high])))
     # A logarithm makes much of a small step to the wrong side of its knee.
     return tally.only(~(is_wild & is_far))
+
+
+def without_sentinel(tally: Tally) -> Tally:
+    """Less an end value, other than 0, that lies ten times the others' range from them."""
+    for end in (0, len(tally.values) - 1) if len(tally.values) > 2 else ():
+        rest = tally.only(np.arange(len(tally.values)) != end)
+        is_minority = tally.counts[end] < rest.counts.sum()
+        if (
+            tally.values[end]
+            and is_minority
+            and np.ptp(tally.values) > _SENTINEL * np.ptp(rest.values)
+        ):
+            return rest
+    return tally
 
 
 def _are_far(values: Array, low: float, high: float) -> Array:

@@ -46,7 +46,9 @@ def test_a_sentinel_does_not_crush_a_column_of_few_values(n_levels, share, rng):
     ratings = rng.integers(n_levels, size=1000)
     X, y = pd.DataFrame({"rating": ratings, "other": rng.normal(size=1000)}), ratings > 0
     X.iloc[: (n := round(1000 * share)), 0] = -999
-    assert qbm.RBMClassifier(8, **QUICK).fit(X, y).score(X[n:], y[n:]) > 0.99
+    model = qbm.RBMClassifier(8, **QUICK).fit(X, y)
+    assert model.score(X[n:], y[n:]) > 0.99
+    assert model.predict_proba(X[:1]).sum() == pytest.approx(1)  # what training had is not refused
 
 
 @pytest.mark.parametrize(("whole", "wild"), [(False, -999), (True, -999), (True, 99_999)])
