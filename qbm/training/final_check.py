@@ -69,7 +69,9 @@ def final_check(
         of_rows = 0.25 * (1 / n_rows - (0 if is_drawn else 1 / rows.n_rows))
         stderr = float(np.sqrt(posterior.stderr**2 + of_rows))
         error = Estimate(largest, stderr, "exact" if posterior.is_exact else "sampled")
-        if largest - 3 * stderr > _TOLERATED:
+        # A chain's draws may all lie in one mode, which counts while the chains are few.
+        is_rough = not posterior.is_exact and n_chains == _ROUNDS[0][0]
+        if largest - 3 * max(stderr, is_rough * 0.5 / n_chains**0.5) > _TOLERATED:
             return Check(WRONG, error)
         if largest + stderr < _INTOLERABLE:  # noise only raises the largest of many errors
             return Check(RIGHT, error)
